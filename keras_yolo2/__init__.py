@@ -1,0 +1,21 @@
+"""YOLOv2 on Keras 3."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from keras_yolo2.boxes import Detections
+    from keras_yolo2.errors import UserError
+    from keras_yolo2.frontend.yolo import YOLO
+    from keras_yolo2.inference.detector import Detector
+
+__all__ = ["YOLO", "Detections", "Detector", "UserError"]
+
+# Imported on first use, so that prediction never waits for TensorFlow.
+_HOMES = {"YOLO": "frontend.yolo", "Detections": "boxes", "Detector": "inference.detector", "UserError": "errors"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

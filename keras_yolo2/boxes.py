@@ -1,0 +1,85 @@
+"""Boxes as `xmin, ymin, xmax, ymax` in pixels of the picture as displayed."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Detections:
+    """The boxes of one picture. `labels` names every class of the model, and `class_id` indexes it."""
+
+    xyxy: np.ndarray  # (N, 4)
+    confidence: np.ndarray  # (N,)
+    class_id: np.ndarray  # (N,)
+    labels: Sequence[str]
+
+    def __len__(self) -> int:
+        return len(self.xyxy)
+
+    def __getitem__(self, index: Any) -> Self:
+        """Select with a mask, indices or a slice: `detections[detections.confidence > 0.8]`."""
+        rows = np.atleast_1d(np.arange(len(self))[index])
+        return replace(self, xyxy=self.xyxy[rows], confidence=self.confidence[rows], class_id=self.class_id[rows])
+
+    def __iter__(self) -> Iterator[tuple[str, float, list[float]]]:
+        """(label, score, [xmin, ymin, xmax, ymax]) for each box."""
+        return zip(self.names, self.confidence.tolist(), self.xyxy.tolist(), strict=True)
+
+    @property
+    def names(self) -> list[str]:
+        return [self.labels[index] for index in self.class_id]
+
+    def to_supervision(self) -> Any:
+        import supervision
+
+        names = {"class_name": np.array(self.names, dtype=str)}
+        return supervision.Detections(self.xyxy, confidence=self.confidence, class_id=self.class_id, data=names)
+
+    @classmethod
+    def from_supervision(cls, detections: Any, labels: Sequence[str]) -> Self:
+        confidence = np.ones(len(detections)) if detections.confidence is None else detections.confidence
+        return cls(detections.xyxy, confidence, detections.class_id, labels)
+
+
+def box_size(xyxy: np.ndarray) -> np.ndarray:
+    """(..., 4) -> (..., 2) widths and heights."""
+    return xyxy[..., 2:] - xyxy[..., :2]
+
+
+def box_area(xyxy: np.ndarray) -> np.ndarray:
+    return (xyxy[..., 2] - xyxy[..., 0]) * (xyxy[..., 3] - xyxy[..., 1])
+
+
+def clip_boxes(xyxy: np.ndarray, window: Sequence[float] | np.ndarray) -> np.ndarray:
+    left, top, right, bottom = window
+    return xyxy.clip(np.array([left, top] * 2, xyxy.dtype), np.array([right, bottom] * 2, xyxy.dtype))
+
+
+def xyxy_to_cxcywh(xyxy: np.ndarray) -> np.ndarray:
+    return np.concatenate([(xyxy[..., :2] + xyxy[..., 2:]) / 2, box_size(xyxy)], axis=-1)
+
+
+def cxcywh_to_xyxy(boxes: np.ndarray) -> np.ndarray:
+    return np.concatenate([boxes[..., :2] - boxes[..., 2:] / 2, boxes[..., :2] + boxes[..., 2:] / 2], axis=-1)
+
+
+def pairwise_intersection(a_xyxy: np.ndarray, b_xyxy: np.ndarray) -> np.ndarray:
+    """(N, 4), (M, 4) -> (N, M) shared areas."""
+    a, b = a_xyxy.T[:, :, None], np.ascontiguousarray(b_xyxy.T)[:, None]  # (4, N, 1), (4, 1, M)
+    width = np.minimum(a[2], b[2]) - np.maximum(a[0], b[0])
+    height = np.minimum(a[3], b[3]) - np.maximum(a[1], b[1])
+    return np.maximum(width, 0) * np.maximum(height, 0)
+
+
+def pairwise_iou(a_xyxy: np.ndarray, b_xyxy: np.ndarray, eps: float = 1e-9) -> np.ndarray:
+    """(N, 4), (M, 4) -> (N, M). Boxes without area score 0, not NaN."""
+    shared = pairwise_intersection(a_xyxy, b_xyxy)
+    return shared / np.maximum(box_area(a_xyxy)[:, None] + box_area(b_xyxy) - shared, eps)
+
+
+def shape_iou(a_wh: np.ndarray, b_wh: np.ndarray) -> np.ndarray:
+    """IoU of boxes that share a corner: (N, 2), (M, 2) -> (N, M)."""
+    return pairwise_iou(np.hstack([0 * a_wh, a_wh]), np.hstack([0 * b_wh, b_wh]))
