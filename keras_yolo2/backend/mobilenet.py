@@ -1,0 +1,74 @@
+"""MobileNet, and MobileNetV2, the default backend."""
+
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+from keras_yolo2.backend.base import IMAGENET, SYMMETRIC, BaseFeatureExtractor, Dialect, passthrough
+from keras_yolo2.backend.downloads import TimmCheckpoint, download_failed
+from keras_yolo2.network import Network, Padding
+
+V1_BLOCKS = [(64, 1), (128, 2), (128, 1), (256, 2), (256, 1), (512, 2), *[(512, 1)] * 5, (1024, 2), (1024, 1)]
+V1_FILE = "mobilenet_1_0_224_tf_no_top.h5"
+V1_URL = f"https://storage.googleapis.com/tensorflow/keras-applications/mobilenet/{V1_FILE}"
+V2_STAGES = [(24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3, 2), (320, 1, 1)]  # filters, blocks, stride
+
+
+class MobileNetFeature(BaseFeatureExtractor):
+    name = "MobileNet"
+    normalization = SYMMETRIC
+
+    def __init__(
+        self,
+        input_size: int | tuple[int, int],
+        dialect: Dialect = "keras",
+        strided_padding: Padding | Literal["same"] = (0, 1, 0, 1),
+    ) -> None:
+        self.strided_padding = strided_padding  # It changed between releases of Keras 2.
+        super().__init__(input_size, dialect)
+
+    @classmethod
+    def imagenet_file(cls) -> Path:
+        import keras
+
+        try:
+            return Path(keras.utils.get_file(V1_FILE, V1_URL, cache_subdir="models"))
+        except Exception as error:  # Keras raises a bare Exception.
+            raise download_failed(V1_URL, "no connection") from error
+
+    def build(self, net: Network, x: str) -> str:
+        def conv(x: str, name: str, filters: int | None, kernel: int, stride: int) -> str:
+            strided = net.same_padding(x, kernel, stride) if self.strided_padding == "same" else self.strided_padding
+            return net.conv(
+                x, name, filters, kernel, stride, padding=strided if stride == 2 else None,
+                norm=f"{name}_bn", epsilon=1e-3, activation="relu6",
+            )  # fmt: skip
+
+        x = conv(x, "conv1", 32, 3, 2)
+        for number, (filters, stride) in enumerate(V1_BLOCKS, 1):
+            x = conv(conv(x, f"conv_dw_{number}", None, 3, stride), f"conv_pw_{number}", filters, 1, 1)
+        return x
+
+
+class MobileNetV2Feature(BaseFeatureExtractor):
+    name = "MobileNetV2"
+    normalization = IMAGENET
+    timm = TimmCheckpoint(
+        "timm/mobilenetv2_100.ra_in1k", "55ea4fb3a96010b933710ebf44fc965b070d5cd054d3f35e44f2d1320b4a714e"
+    )
+
+    def build(self, net: Network, x: str) -> str:
+        conv = partial(net.conv, activation="relu6")
+        x = conv(x, "conv_stem", 32, 3, 2, norm="bn1")
+        x = conv(x, "blocks.0.0.conv_dw", None, 3, norm="blocks.0.0.bn1")
+        x = conv(x, "blocks.0.0.conv_pw", 16, norm="blocks.0.0.bn2", activation="linear")
+        outputs = {}
+        for stage, (filters, depth, stride) in enumerate(V2_STAGES, 1):
+            for index in range(depth):
+                block = f"blocks.{stage}.{index}"
+                y = conv(x, f"{block}.conv_pw", 6 * net.channels(x), norm=f"{block}.bn1")
+                y = conv(y, f"{block}.conv_dw", None, 3, 1 if index else stride, norm=f"{block}.bn2")
+                y = conv(y, f"{block}.conv_pwl", filters, norm=f"{block}.bn3", activation="linear")
+                x = net.add(x, y) if index else y
+            outputs[filters] = x
+        return passthrough(net, outputs[32], outputs[96], outputs[320])

@@ -1,0 +1,1 @@
+"""Our weights file, and readers for everyone else's."""

@@ -1,0 +1,29 @@
+"""timm's safetensors checkpoints."""
+
+from pathlib import Path
+
+from safetensors import SafetensorError, safe_open
+
+from keras_yolo2.errors import UserError
+from keras_yolo2.network import Arrays, Network
+
+_TORCH_NAMES = {
+    "kernel": "weight", "bias": "bias", "gamma": "weight", "beta": "bias", "mean": "running_mean",
+    "variance": "running_var",
+}  # fmt: skip
+
+
+def read_timm(path: Path, network: Network) -> Arrays:
+    """Those of the network's arrays that the file holds. The classifier is never read."""
+    arrays = {}
+    try:
+        with safe_open(path, "numpy") as file:
+            stored = set(file.keys())
+            for name in network.array_shapes():
+                owner, _, kind = name.rpartition(".")
+                if (key := f"{owner}.{_TORCH_NAMES[kind]}") in stored:
+                    array = file.get_tensor(key)
+                    arrays[name] = array.transpose(2, 3, 1, 0) if array.ndim == 4 else array
+    except (SafetensorError, TypeError) as error:
+        raise UserError(f"{path}: not a whole float safetensors file. Download it again.") from error
+    return arrays
