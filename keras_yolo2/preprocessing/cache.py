@@ -1,0 +1,41 @@
+"""Pictures at the size the network sees them, kept in memory up to a budget."""
+
+import logging
+from pathlib import Path
+
+import numpy as np
+
+from keras_yolo2.description import Description
+from keras_yolo2.errors import UserError
+from keras_yolo2.files import MEGABYTE
+from keras_yolo2.pictures import read_reduced, resize
+from keras_yolo2.preprocessing.dataset import Picture
+
+BUDGET = 768 * MEGABYTE
+log = logging.getLogger(__name__)
+
+
+class PictureCache:
+    """Nothing is evicted: with shuffled passes, keeping the first pictures hits as often as any other choice."""
+
+    def __init__(self, description: Description, budget: int = BUDGET) -> None:
+        self.description = description
+        self.room = budget
+        self.images: dict[Path, np.ndarray] = {}
+        self.lost: set[Path] = set()
+
+    def get(self, picture: Picture) -> np.ndarray | None:
+        """BGR, or None if the file has gone or broken since it was checked."""
+        if picture.path in self.images or picture.path in self.lost:
+            return self.images.get(picture.path)
+        width, height = self.description.scaled_size(picture.size)
+        try:
+            image = resize(read_reduced(picture.path, (2 * width, 2 * height))[0], (width, height))
+        except UserError as error:
+            self.lost.add(picture.path)
+            log.warning("%s It is skipped from now on.", error)
+            return None
+        if image.nbytes <= self.room:
+            self.room -= image.nbytes
+            self.images[picture.path] = image
+        return image

@@ -1,0 +1,86 @@
+"""Finding the picture that each annotation belongs to."""
+
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+from keras_yolo2.errors import UserError
+from keras_yolo2.pictures import SUFFIXES
+from keras_yolo2.preprocessing.readers.records import Problems, Record
+
+
+def _parts(name: str) -> list[str]:
+    """Folders and stem, free of the differences between Windows, macOS and Linux."""
+    *folders, file = unicodedata.normalize("NFC", name.strip()).casefold().replace("\\", "/").split("/")
+    return [*folders, file.rpartition(".")[0] if file.endswith(SUFFIXES) else file]
+
+
+class PictureIndex:
+    def __init__(self, folder: Path, pictures: list[Path]) -> None:
+        self.by_path: dict[tuple[str, ...], list[Path]] = defaultdict(list)
+        self.by_ending: dict[tuple[str, ...], list[Path]] = defaultdict(list)
+        for picture in pictures:
+            parts = tuple(_parts("/".join(picture.parts[len(folder.parts) :])))
+            self.by_path[parts].append(picture)
+            for start in range(len(parts)):
+                self.by_ending[parts[start:]].append(picture)
+
+    def find(self, name: str) -> tuple[list[Path], int]:
+        """The pictures whose paths end most like `name`, and how good that match is."""
+        parts = tuple(_parts(name))
+        for start in range(len(parts)):
+            for table in (self.by_path, self.by_ending):
+                if found := table.get(parts[start:]):
+                    return found, 2 * (len(parts) - start) + (table is self.by_path)
+        return [], 0
+
+
+def pair_records(
+    records: Iterable[Record], annotations: Path, index: PictureIndex, one_file_each: bool, problems: Problems
+) -> dict[Path, Record]:
+    claims: dict[Path, tuple[int, Record]] = {}
+    for record in records:
+        where = record.source if one_file_each else f"{record.source} ({record.picture_name})"
+        found, quality = _candidates(record, annotations if one_file_each else None, index, problems)
+        if len(found) > 1:
+            raise UserError(f"{where} could belong to {found[0]} or to {found[1]}. Rename or remove one of them.")
+        if not found:
+            if record.is_usable:
+                problems.add("Picture not found, annotation skipped", where)
+            continue
+        rival_quality, rival = claims.setdefault(found[0], (quality, record))
+        if rival is record:
+            continue
+        if quality != rival_quality:
+            claims[found[0]] = max((quality, record), (rival_quality, rival), key=lambda claim: claim[0])
+            loser = rival if quality > rival_quality else record
+            problems.add("Its picture has a closer annotation, skipped", f"{loser.source} ({loser.picture_name})")
+        elif not one_file_each and record.picture_name == rival.picture_name:
+            rival.boxes += record.boxes
+            problems.add("Picture listed twice, boxes joined", where)
+        elif sorted(record.boxes) != sorted(rival.boxes):
+            raise UserError(f"{where} and {rival.source} both annotate {found[0]}, differently. Remove one.")
+    return {picture: record for picture, (_, record) in claims.items()}
+
+
+def _candidates(record: Record, folder: Path | None, index: PictureIndex, problems: Problems) -> tuple[list[Path], int]:
+    """A file's own name beats the name written inside it, which goes stale when files are renamed or copied."""
+    stated = (record.picture_name or "").strip()
+    own = "/".join(record.source.parts[len(folder.parts) :]).rpartition(".")[0] if folder else ""
+    by_own, own_quality = index.find(own) if own else ([], 0)
+    by_stated, stated_quality = index.find(stated) if stated else ([], 0)
+    if by_own and by_stated and _parts(own)[-1] != _parts(stated)[-1]:
+        problems.add("Names another picture, but is paired by its own name", f"{record.source} ({stated})")
+    found, quality = (by_own, 1000 + own_quality) if by_own else (by_stated, stated_quality)
+    for name in (own, stated):
+        file = name.replace("\\", "/").rpartition("/")[2]
+        if len(found) > 1:
+            found = (
+                [path for path in found if file in (path.name, path.stem)]
+                or [path for path in found if path.name.casefold() == file.casefold()]
+                or found
+            )
+    if len(found) > 1:
+        found = [path for path in found if path in by_stated] or found
+    return found, quality
