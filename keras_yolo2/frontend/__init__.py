@@ -1,0 +1,1 @@
+"""YOLO: its loss, and fitting it."""

@@ -1,0 +1,175 @@
+"""One training run, from starting weights to the best ones."""
+
+import itertools
+import math
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import keras
+
+from keras_yolo2.config import Config, TrainSettings
+from keras_yolo2.description import Weights
+from keras_yolo2.errors import UserError
+from keras_yolo2.evaluation.metrics import Evaluation
+from keras_yolo2.frontend.callbacks import Checkpoint, Pace, Validator
+from keras_yolo2.frontend.devices import Devices, explain_failure, find_devices
+from keras_yolo2.frontend.schedule import MOSAIC_UNTIL, Schedule
+from keras_yolo2.frontend.trainer import Trainer, choose_modes
+from keras_yolo2.network import Arrays
+from keras_yolo2.preprocessing.dataset import Picture
+from keras_yolo2.preprocessing.generator import Batch, BatchGenerator
+from keras_yolo2.run import Run, Standing
+from keras_yolo2.terminal import ProgressBar, say
+from keras_yolo2.threads import core_count, map_ahead
+from keras_yolo2.weights.native import read_native
+
+
+@dataclass(frozen=True)
+class Job:
+    """A new run has no `run` and no `variables` yet."""
+
+    config: Config
+    start: Weights
+    standing: Standing
+    train: list[Picture]
+    valid: list[Picture]
+    run: Run | None = None
+    variables: Arrays | None = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    run: Run
+    weights: Weights
+    evaluation: Evaluation
+    standing: Standing
+
+
+def resolve(settings: TrainSettings, devices: Devices) -> TrainSettings:
+    """Fill in the settings that depend on the hardware."""
+    batch_size = settings.batch_size or (16 if devices.gpus else 8) * devices.replicas
+    if batch_size % devices.replicas:
+        raise UserError(f"train.batch_size is {batch_size}, which {devices.replicas} devices cannot share equally.")
+    chosen = {
+        "batch_size": batch_size,
+        "learning_rate": settings.learning_rate or (1e-3 if settings.optimizer == "sgd" else 2e-3),
+        "precision": devices.fastest_precision() if settings.precision == "auto" else settings.precision,
+        "workers": settings.workers or (min(core_count(), 8) if devices.gpus else math.ceil(core_count() / 8)),
+    }
+    return settings.model_copy(update=chosen)
+
+
+def prepare(job: Job, devices: Devices) -> tuple[Trainer, BatchGenerator, TrainSettings]:
+    settings = resolve(job.config.train, devices)
+    assert settings.batch_size
+    start = Weights(replace(job.start.description, precision=settings.precision), job.start.arrays)
+    generator = BatchGenerator(
+        job.train, start.description, settings.batch_size, settings.augmentation,
+        seed=settings.seed, buffer=job.config.model.max_box_per_image, multi_scale=settings.multi_scale,
+    )  # fmt: skip
+    modes = choose_modes(start.description, frozenset(job.standing.pretrained), settings, job.standing.frozen_stride)
+    keras.utils.set_random_seed(settings.seed)
+    with devices.scope():
+        trainer = Trainer(start, modes, settings, devices)
+        if job.variables:
+            trainer.restore(job.variables)
+    return trainer, generator, settings
+
+
+def fit(job: Job, started: float, devices: Devices | None = None) -> Outcome | None:
+    """The time limit counts from `started`, a `time.monotonic()`. Only the chief of several machines has an outcome."""
+    devices, standing = devices or find_devices(), job.standing
+    trainer, generator, settings = prepare(job, devices)
+    run = job.run or (Run.create(settings) if devices.is_chief else Run(settings.runs_folder, settings.saved_weights_name))
+    if devices.is_chief and not job.run:
+        run.begin(job.config.model_copy(update={"train": settings}), job.start, standing)
+    if sum(devices.agree([standing.step, -standing.step])):  # the greatest step less the least
+        raise UserError("The machines resume from different states. Give each a copy of the chief's run folder.")
+    limit = f"up to {settings.minutes:g} minutes" if settings.minutes else f"{settings.nb_epochs} epochs"
+    say(f"Training on {devices} in {settings.precision}, batches of {settings.batch_size}, for {limit}.")
+
+    schedule = Schedule.of(settings, len(generator.samples))
+    deadline = started + 60 * settings.minutes * (1 - standing.progress) if settings.minutes else None
+    validate = Validator(job.valid, generator.cache, devices)
+    with ProgressBar("Compiling", hidden=not devices.is_chief) as bar:
+        pace = Pace(schedule, standing, devices, deadline, bar)
+        windows = sum(len(generator.description.windows(generator.description.scaled_size(p.size))) for p in job.valid)
+        pace.validation_steps = 0.6 * windows / generator.batch_size
+        checkpoint = Checkpoint(run, pace, validate, job.config, started)
+        if not standing.finished:
+            with _catching_interrupt(pace):
+                _fit(trainer, generator, settings, pace, checkpoint)
+
+    if pace.diverged:
+        kept = f"The best weights so far are in {run.target}." if standing.history else "No weights were saved."
+        raise UserError(
+            f"The loss became NaN at step {standing.step}. The likely cause is train.learning_rate "
+            f"({settings.learning_rate:g}): try a tenth of it. {kept}"
+        )
+    if pace.interrupted and not standing.finished:
+        raise KeyboardInterrupt(f"Saved. The best weights so far are in {run.target}.")
+    if not devices.is_chief:
+        return None
+    weights = read_native(run.best_file)
+    if not checkpoint.best:  # The best epoch came before a resume, and the user's file may have changed since.
+        run.save_best(weights)
+    return Outcome(run, weights, checkpoint.best or validate(weights), standing)
+
+
+def _fit(trainer: Trainer, generator: BatchGenerator, settings: TrainSettings, pace: Pace, checkpoint: Checkpoint) -> None:
+    devices, standing, schedule = pace.devices, pace.standing, pace.schedule
+    failures: list[UserError] = []
+
+    def make(step: int) -> Batch:
+        progress = step / schedule.total_steps if schedule.total_steps and not pace.deadline else standing.progress
+        try:
+            return generator.batch(step, (devices.worker, devices.workers), mosaic=progress < MOSAIC_UNTIL)
+        except UserError as error:  # TensorFlow would wrap it beyond recognition.
+            failures.append(error)
+            raise
+
+    workers = settings.workers or 1
+    batches = map_ahead(make, itertools.count(standing.step), workers, ahead=workers + 1)
+    try:
+        trainer.fit(
+            devices.feed(batches, batch_shapes(generator, devices)),
+            epochs=2**31, steps_per_epoch=schedule.steps_per_epoch, callbacks=[pace, checkpoint], shuffle=False, verbose=0,
+        )  # fmt: skip
+    except Exception as error:
+        if cause := (str(failures[0]) if failures else explain_failure(error)):
+            raise UserError(cause) from error
+        raise
+
+
+def batch_shapes(generator: BatchGenerator, devices: Devices) -> tuple[tuple, tuple]:
+    description, size = generator.description, generator.batch_size // devices.workers
+    if generator.multi_scale:
+        return (size, None, None, 3), (size, None, None, *description.output_shape[2:])
+    return (size, *description.input_size, 3), (size, *description.output_shape)
+
+
+@contextmanager
+def _catching_interrupt(pace: Pace) -> Iterator[None]:
+    """The first Ctrl-C or SIGTERM lets the step end and the state be saved. A second one acts at once."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+
+    def restore() -> None:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+    def interrupt(*_: object) -> None:
+        pace.interrupted = True
+        restore()
+
+    for number in previous:
+        signal.signal(number, interrupt)
+    try:
+        yield
+    finally:
+        restore()

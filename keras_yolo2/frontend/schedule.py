@@ -1,0 +1,45 @@
+"""The learning rate and the warm-up, fitted to a number of steps, a time limit, or both."""
+
+import math
+from dataclasses import dataclass
+
+from keras_yolo2.config import TrainSettings
+
+RAMP_STEPS = 30
+DEFAULT_WARMUP_STEPS = 20
+MOST_WARMUP = 0.25  # of a run with a time limit
+FINAL_RATE = 0.02
+MOSAIC_UNTIL = 0.75
+PICTURES_IN_EPOCH = 1500  # when time is the only limit; validating more often would cost a tenth of it
+
+
+@dataclass(frozen=True)
+class Schedule:
+    steps_per_epoch: int
+    warmup_steps: int
+    total_steps: int | None
+    peak_rate: float
+    is_constant: bool
+    patience: int | None
+
+    @classmethod
+    def of(cls, settings: TrainSettings, samples: int) -> "Schedule":
+        assert settings.batch_size and settings.learning_rate
+        epochs = settings.nb_epochs
+        passes = settings.train_times or (math.ceil(PICTURES_IN_EPOCH / samples) if epochs is None else 1)
+        per_epoch = math.ceil(passes * samples / settings.batch_size)
+        extra = settings.warmup_batches if settings.warmup_epochs is None else round(settings.warmup_epochs * per_epoch)
+        total = None if epochs is None else max(epochs * per_epoch + (extra or 0), 1)
+        warmup = min(DEFAULT_WARMUP_STEPS, (total or 10**9) // 10) if extra is None else extra
+        patience = None if epochs is None else settings.patience or max(10, epochs // 3)
+        return cls(per_epoch, warmup, total, settings.learning_rate, settings.optimizer == "sgd", patience)
+
+    def learning_rate(self, step: int, progress: float) -> float:
+        if self.is_constant:
+            return self.peak_rate
+        ramp = min(1, max((step + 1) / RAMP_STEPS, 10 * progress))
+        return self.peak_rate * ramp * (FINAL_RATE + (1 - FINAL_RATE) * (1 + math.cos(math.pi * progress)) / 2)
+
+    def is_warming(self, step: int, progress: float) -> bool:
+        by_steps = step / self.total_steps if self.total_steps else 0
+        return step < self.warmup_steps and not progress > max(MOST_WARMUP, by_steps)

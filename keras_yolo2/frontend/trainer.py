@@ -1,0 +1,102 @@
+"""The Keras model that `fit` trains, with its loss and optimiser."""
+
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_yolo2.backend.keras_graph import Mode, Tensor
+from keras_yolo2.backend.keras_model import Normalize, detector_output, read_weights, true_boxes_input
+from keras_yolo2.config import TrainSettings
+from keras_yolo2.description import Description, Weights
+from keras_yolo2.errors import UserError
+from keras_yolo2.frontend.devices import Devices
+from keras_yolo2.frontend.loss import YoloLoss
+from keras_yolo2.network import IMAGE, Arrays
+
+TERMS = ("box", "object", "class", "recall")
+EMA_MOMENTUM = 0.95
+
+
+def choose_modes(description: Description, pretrained: frozenset[str], settings: TrainSettings, stride: int) -> dict[str, Mode]:
+    """How each pretrained layer trains. `stride` is the backend's default for "auto"."""
+    limit = {"auto": stride, "none": 0, "all": np.inf}.get(str(settings.freeze), settings.freeze)
+    assert not isinstance(limit, str)
+    learning: Mode = "tuned" if settings.optimizer == "adamw" else "live"
+    network, modes = description.network, {}
+    for layer in description.layers:
+        if layer.name in pretrained:
+            # Unpadded layers make a stride a little larger than its power of two.
+            is_early = network.stride(layer.name) < 1.5 * limit and not (layer.name.startswith("neck.") and limit < np.inf)
+            modes[layer.name] = "frozen" if is_early else learning
+    return modes
+
+
+def make_loss(description: Description, settings: TrainSettings, **options: Any) -> YoloLoss:
+    scales = settings.object_scale, settings.no_object_scale, settings.coord_scale, settings.class_scale
+    return YoloLoss(settings.loss, description.anchors, description.spans, *scales, **options)
+
+
+class Trainer(keras.Model):
+    """Takes `((8-bit RGB images, true_boxes), targets)`."""
+
+    def __init__(self, start: Weights, modes: dict[str, Mode], settings: TrainSettings, devices: Devices) -> None:
+        super().__init__(name="trainer")
+        description = start.description
+        size = (None, None) if settings.multi_scale else description.input_size
+        inputs = [keras.Input((*size, 3), dtype="uint8", name=IMAGE), true_boxes_input()]
+        images = Normalize(description.normalization, name="normalize")(inputs[0])
+        output = detector_output(start, [images, inputs[1]], modes, description.precision)
+        self.detector = keras.Model(tuple(inputs), output, name="detector")
+        self.start, self.replicas, self.is_cluster = start, devices.replicas, devices.workers > 1
+        self.loss_terms = make_loss(description, settings, across_devices=devices.sum_across)
+        self.warming = self.add_weight((), "zeros", trainable=False, name="warming", aggregation="only_first_replica")
+        self.trackers = [keras.metrics.Mean(name=name) for name in TERMS]
+        self.built = True
+        if settings.optimizer == "sgd":
+            self.stepper = keras.optimizers.SGD(0.0, global_clipnorm=100, name="optimizer")
+        else:
+            self.stepper = keras.optimizers.Adam(0.0, beta_2=0.99, use_ema=True, ema_momentum=EMA_MOMENTUM, name="optimizer")
+        # XLA is slower on a CPU, cannot span devices, and would compile again for every scale.
+        use_xla = bool(devices.gpus) and devices.replicas == 1 and not settings.multi_scale
+        self.compile(self.stepper, jit_compile=use_xla if keras.backend.backend() == "tensorflow" else "auto")
+        self.optimizer.build(self.trainable_variables)
+
+    def call(self, inputs: tuple[Tensor, Tensor], training: bool = False) -> Tensor:
+        return self.detector(inputs, training=training)
+
+    def compute_loss(self, x: Any, y: Tensor, y_pred: Tensor, sample_weight: Any = None, training: bool = True) -> Tensor:
+        terms = self.loss_terms(y, y_pred, x[1], ops.convert_to_tensor(self.warming))
+        for tracker in self.trackers:
+            tracker.update_state(ops.stop_gradient(terms[tracker.name]) * self.replicas)
+        return terms["box"] + terms["object"] + terms["class"]
+
+    def train_step(self, *arguments: Any) -> Any:
+        logs = super().train_step(*arguments)
+        # Across machines Keras averages logs over axis 0, which scalars lack.
+        return {name: ops.reshape(value, (1,)) for name, value in logs.items()} if self.is_cluster else logs
+
+    def _maybe_symbolic_build(self, *arguments: Any, **options: Any) -> None:
+        """All is built already, and TensorFlow's version of this step fails across machines."""
+
+    def averaged_weights(self) -> Weights:
+        """The model with the moving average in place of each trained variable."""
+        averages = self.stepper._model_variables_moving_average if self.stepper.use_ema else []
+        by_variable = dict(zip(map(id, self.trainable_variables), averages, strict=False))
+        return read_weights(self.detector, self.start, lambda v: ops.convert_to_numpy(by_variable.get(id(v), v)))
+
+    def _state_variables(self) -> dict[str, keras.Variable]:
+        layers = {f"{layer.name}.{v.name}": v for layer in self.detector.layers if layer.trainable_weights for v in layer.weights}
+        return layers | {v.path.rpartition("optimizer/")[2].replace("/", "."): v for v in self.optimizer.variables}
+
+    def state(self) -> Arrays:
+        """All that training has changed: weights, statistics, the optimiser's moments and the moving average."""
+        return {name: ops.convert_to_numpy(variable) for name, variable in self._state_variables().items()}
+
+    def restore(self, state: Arrays) -> None:
+        variables = self._state_variables()
+        if {name: tuple(v.shape) for name, v in variables.items()} != {name: a.shape for name, a in state.items()}:
+            raise UserError("The saved state does not fit this model. Start a new run with train.pretrained_weights.")
+        for name, variable in variables.items():
+            variable.assign(state[name])

@@ -1,0 +1,60 @@
+"""Raw network output to scored boxes."""
+
+import cv2
+import numpy as np
+
+from keras_yolo2.boxes import box_size, pairwise_iou
+from keras_yolo2.description import decode_boxes
+
+VOTING_IOU = 0.6
+VOTING_SCORE = 0.05  # Boxes below the user's threshold vote too, so that it does not move the boxes above it.
+
+Candidates = tuple[np.ndarray, np.ndarray, np.ndarray]  # xyxy, score, class_id
+
+
+def slot_scores(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """(N, 5 + classes) raw rows -> objectness (N,), and objectness x softmax (N, classes)."""
+    objectness = 0.5 + 0.5 * np.tanh(0.5 * rows[:, 4])
+    odds = np.exp(rows[:, 5:] - rows[:, 5:].max(axis=1, keepdims=True, initial=-np.inf))
+    return objectness, odds * (objectness / odds.sum(axis=1))[:, None]
+
+
+def decode_slots(
+    netout: np.ndarray, anchors: np.ndarray, spans: np.ndarray, threshold: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The slots of (rows, columns, anchors, 5 + classes) that may score over `threshold`: xyxy in fractions, raw rows."""
+    chance = min(max(threshold, 1e-30), 1 - 1e-7)
+    row, column, anchor = np.nonzero(netout[..., 4] > np.log(chance / (1 - chance)))
+    raw = netout[row, column, anchor]
+    centres, sizes = decode_boxes(raw, np.stack([column, row], axis=1), anchors[anchor], spans[anchor])
+    xyxy = np.hstack([centres - sizes / 2, centres + sizes / 2]) / (netout.shape[1::-1] * 2)
+    return xyxy.astype(np.float32), raw
+
+
+def decode(netout: np.ndarray, anchors: np.ndarray, spans: np.ndarray, threshold: float) -> Candidates:
+    """Each slot under its best class."""
+    xyxy, raw = decode_slots(netout, anchors, spans, threshold)
+    scores = slot_scores(raw)[1]
+    class_id, score = scores.argmax(axis=1), scores.max(axis=1)
+    keep = score > threshold
+    return xyxy[keep], score[keep], class_id[keep]
+
+
+def suppress(xyxy: np.ndarray, score: np.ndarray, class_id: np.ndarray, iou_threshold: float) -> np.ndarray:
+    """Non-maximum suppression within each class: the indices that survive, by falling score."""
+    rectangles = np.hstack([xyxy[:, :2], box_size(xyxy)]).astype(float)
+    kept = [np.empty(0, int)]
+    for group in (np.flatnonzero(class_id == c) for c in set(class_id.tolist())):
+        kept.append(group[np.array(cv2.dnn.NMSBoxes(rectangles[group], score[group], 0, iou_threshold), int)])
+    indices = np.concatenate(kept)
+    return indices[np.argsort(-score[indices], kind="stable")]
+
+
+def vote(xyxy: np.ndarray, score: np.ndarray, class_id: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """Each kept box as the weighted mean of the boxes that agree with it, which is tighter than any one of them."""
+    boxes, voters = xyxy[kept], np.flatnonzero(score > VOTING_SCORE)
+    strong = score[kept] > VOTING_SCORE
+    agree = pairwise_iou(boxes[strong], xyxy[voters]) > VOTING_IOU
+    weights = (agree & (class_id[kept][strong, None] == class_id[voters])) * np.square(score[voters])
+    boxes[strong] = np.einsum("kv,vc->kc", weights, xyxy[voters]) / weights.sum(axis=1, keepdims=True)
+    return boxes

@@ -1,0 +1,95 @@
+"""A model as an ONNX graph, straight from its description. That takes milliseconds and no TensorFlow."""
+
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto, TensorProto, helper, numpy_helper
+
+from keras_yolo2.description import Weights
+from keras_yolo2.network import IMAGE, Layer
+from keras_yolo2.weights.native import FORMAT, dump_description
+
+OUTPUT = "netout"
+
+
+def build_onnx(weights: Weights) -> ModelProto:
+    """(N, H, W, 3) normalised pictures -> (N, rows, columns, anchors, 5 + classes)."""
+    description = weights.description
+    graph = helper.make_graph(
+        [], FORMAT,
+        [helper.make_tensor_value_info(IMAGE, TensorProto.FLOAT, ["batch", *description.input_size, 3])],
+        [helper.make_tensor_value_info(OUTPUT, TensorProto.FLOAT, ["batch", *description.output_shape])],
+    )  # fmt: skip
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8, producer_name=FORMAT)
+    helper.set_model_props(model, {FORMAT: dump_description(description)})
+    builder = _Builder(model, weights)
+    tensors = {IMAGE: builder.node("Transpose", IMAGE, perm=[0, 3, 1, 2])}
+    for layer in description.layers:
+        tensors[layer.name] = builder.activate(builder.layer(layer, [tensors[name] for name in layer.inputs]), layer)
+    builder.reshape(builder.node("Transpose", tensors[layer.name], perm=[0, 2, 3, 1]), *description.output_shape)
+    model.graph.node[-1].output[0] = OUTPUT
+    return model
+
+
+class _Builder:
+    """Appends channel-first nodes."""
+
+    def __init__(self, model: ModelProto, weights: Weights) -> None:
+        self.graph, self.arrays, self.network = model.graph, weights.arrays, weights.description.network
+
+    def node(self, op: str, *inputs: str | np.ndarray, **attributes: Any) -> str:
+        name = f"{op}_{len(self.graph.node)}"
+        names = [value if isinstance(value, str) else f"{name}_input_{index}" for index, value in enumerate(inputs)]
+        for input_name, value in zip(names, inputs, strict=True):
+            if not isinstance(value, str):
+                self.graph.initializer.append(numpy_helper.from_array(value, input_name))
+        self.graph.node.append(helper.make_node(op, names, [f"{name}_output"], name, **attributes))
+        return f"{name}_output"
+
+    def reshape(self, x: str, *shape: int) -> str:
+        return self.node("Reshape", x, np.array([-1, *shape], np.int64))
+
+    def layer(self, layer: Layer, inputs: list[str]) -> str:
+        x, (height, width, channels) = inputs[0], self.network.shapes[layer.inputs[0]]
+        top, bottom, left, right = layer.padding
+        window: dict[str, Any] = {
+            "kernel_shape": layer.kernel, "strides": [layer.stride] * 2, "pads": [top, left, bottom, right]
+        }  # fmt: skip
+        match layer.op:
+            case "conv" | "depthwise":
+                kernel, bias = layer.folded(self.arrays)
+                groups = channels if layer.op == "depthwise" else 1
+                return self.node("Conv", x, kernel.transpose(3, 2, 0, 1), bias, group=groups, **window)
+            case "max_pool":
+                return self.node("MaxPool", x, **window)
+            case "average_pool" | "padded_average_pool":
+                return self.node("AveragePool", x, count_include_pad=int(layer.op != "average_pool"), **window)
+            case "add":
+                for other in inputs[1:]:
+                    x = self.node("Add", x, other)
+                return x
+            case "concat":
+                return self.node("Concat", *inputs, axis=1)
+            case "upsample":
+                scales = np.array([1, 1, 2, 2], np.float32)
+                return self.node("Resize", x, "", scales, coordinate_transformation_mode="asymmetric", nearest_mode="floor")
+            case "space_to_depth":
+                return self.node("SpaceToDepth", x, blocksize=2)
+            case "reorg":
+                x = self.node("Transpose", self.reshape(x, height * channels // 4, 2, width, 2), perm=[0, 2, 4, 1, 3])
+                return self.reshape(x, 4 * channels, height // 2, width // 2)
+            case "dropout":
+                return x
+
+    def activate(self, x: str, layer: Layer) -> str:
+        match layer.activation:
+            case "linear":
+                return x
+            case "relu":
+                return self.node("Relu", x)
+            case "relu6":
+                return self.node("Clip", x, np.array(0, np.float32), np.array(6, np.float32))
+            case "leaky":
+                return self.node("LeakyRelu", x, alpha=float(layer.slope))
+            case "silu":
+                return self.node("Mul", x, self.node("Sigmoid", x))

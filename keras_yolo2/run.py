@@ -1,0 +1,102 @@
+"""A training run's folder: what it records, and what `--resume` reads. See docs/weights-format.md."""
+
+import itertools
+import json
+import time
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from keras_yolo2.config import Config, TrainSettings, load_config
+from keras_yolo2.description import MAX_WEIGHTS, Weights
+from keras_yolo2.errors import UserError
+from keras_yolo2.files import check_writable, write_durably
+from keras_yolo2.network import Arrays
+from keras_yolo2.weights.hdf5 import open_hdf5, read_archive, write_archive
+from keras_yolo2.weights.native import read_native, save_weights
+
+FORMAT = "keras-yolo2 run"
+VERSION = 1
+
+
+@dataclass
+class Standing:
+    """How far a run has come."""
+
+    pretrained: list[str]  # layer names
+    valid_paths: list[str]
+    frozen_stride: int
+    step: int = 0
+    progress: float = 0  # through the schedule, from 0 to 1
+    best_score: float = -1
+    best_epoch: int = 0
+    history: list[dict[str, float]] = field(default_factory=list)  # an entry an epoch
+    finished: bool = False
+
+
+class Run:
+    def __init__(self, folder: Path, target: Path) -> None:
+        self.folder, self.target = folder, target
+        self.config_file, self.report_file = folder / "config.json", folder / "report.html"
+        self.start_file, self.best_file, self.state_file = folder / "start.h5", folder / "best.h5", folder / "state.h5"
+        self.kept_file: Path | None = None  # where an earlier file of the target's name went
+
+    @classmethod
+    def create(cls, settings: TrainSettings) -> "Run":
+        check_outputs(settings)
+        stamp = time.strftime("%Y-%m-%d_%H-%M-%S")
+        for number in itertools.count():
+            folder = settings.runs_folder / (f"{stamp}_{number}" if number else stamp)
+            try:
+                folder.mkdir()
+                break
+            except FileExistsError:
+                continue
+        return cls(folder, settings.saved_weights_name)
+
+    @classmethod
+    def latest(cls, settings: TrainSettings) -> "Run":
+        """The newest run with a state that writes to the same weights file."""
+        for state in sorted(settings.runs_folder.glob("*/state.h5"), reverse=True):
+            run = cls(state.parent, settings.saved_weights_name)
+            if run.read_config().train.saved_weights_name.resolve() == run.target.resolve():
+                return run
+        raise UserError(f"{settings.runs_folder} holds no run of {settings.saved_weights_name}. Train without --resume.")
+
+    def begin(self, config: Config, start: Weights, standing: Standing) -> None:
+        write_durably(self.config_file, config.model_dump_json(indent=2).encode())
+        save_weights(self.start_file, start)
+        self.save_state(standing, {})
+
+    def read_config(self) -> Config:
+        return load_config(self.config_file)
+
+    def read_start(self) -> Weights:
+        return read_native(self.start_file)
+
+    def save_state(self, standing: Standing, variables: Arrays) -> None:
+        write_archive(self.state_file, FORMAT, VERSION, json.dumps(asdict(standing)).encode(), variables)
+
+    def read_state(self) -> tuple[Standing, Arrays]:
+        with open_hdf5(self.state_file) as file:
+            header, variables = read_archive(file, FORMAT, VERSION, limit=4 * MAX_WEIGHTS)
+            return Standing(**json.loads(header)), variables
+
+    def save_best(self, weights: Weights) -> None:
+        self._keep_foreign_target()
+        save_weights(self.best_file, weights)
+        write_durably(self.target, self.best_file.read_bytes())
+
+    def _keep_foreign_target(self) -> None:
+        """A file under the user's name for the weights that this run did not write is kept in this folder."""
+        if not self.target.exists():
+            return
+        content = self.target.read_bytes()
+        if not (self.best_file.exists() and self.best_file.read_bytes() == content):
+            names = (self.folder / f"previous{number or ''}_{self.target.name}" for number in itertools.count())
+            self.kept_file = next(name for name in names if not name.exists())
+            write_durably(self.kept_file, content)
+
+
+def check_outputs(settings: TrainSettings) -> None:
+    check_writable(settings.saved_weights_name)
+    check_writable(settings.runs_folder / "run")
