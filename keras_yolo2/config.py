@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from keras_yolo2.description import MAX_INPUT_SIDE
 from keras_yolo2.errors import UserError, nearest
-from keras_yolo2.files import MEGABYTE, read_text
+from keras_yolo2.files import MEGABYTE, read_text, write_durably
 
 DEFAULT_MINUTES = 5.0
 LossName = Literal["iou", "classic", "sum_squared"]
@@ -152,11 +152,11 @@ class TrainSettings(Section):
     patience: Count | None = None
     """With nb_epochs, stop after this many epochs without a better mAP. Null is a third of nb_epochs, at least 10."""
     batch_size: Annotated[int, Field(ge=1, le=4096)] | None = None
-    """Pictures in a step, over all devices. Null is 8 on a CPU and 16 for each GPU."""
+    """Pictures in a step, over all devices. Null is 4 on a CPU (8 for large backends) and 16 for each GPU."""
     learning_rate: Positive | None = None
     """The peak rate. Null suits the backend and optimiser."""
-    optimizer: Literal["adamw", "sgd"] = "adamw"
-    """AdamW with a cosine schedule, or plain SGD at a constant rate."""
+    optimizer: Literal["adam", "sgd"] = "adam"
+    """Adam with a cosine schedule, or plain SGD at a constant rate."""
     loss: LossName = "iou"
     """The default "iou", the original program's "classic", or the face tutorial's "sum_squared"."""
     object_scale: Scale = 5
@@ -213,7 +213,7 @@ class ValidSettings(Section):
 class Config(Section):
     older_names: ClassVar = {"$schema": "json_schema"}
 
-    json_schema: str | None = Field(None, exclude=True, serialization_alias="$schema")
+    json_schema: str | None = Field(None, exclude=True)
     model: ModelSettings = ModelSettings.model_construct()
     train: TrainSettings
     valid: ValidSettings = ValidSettings.model_construct()
@@ -277,3 +277,25 @@ def _read_json(path: Path) -> dict[str, Any]:
     if not isinstance(given, dict):
         raise UserError(f'{path}: expected an object with the sections "model", "train" and "valid".')
     return given
+
+
+def starting_config(train: tuple[Path, Path], valid: tuple[Path, Path] | None) -> dict[str, Any]:
+    """The keys that a newcomer is likely to edit, for (pictures, annotations) paths."""
+    held = [path.as_posix() for path in valid] if valid else ["", ""]
+    return {
+        "$schema": "config.schema.json",
+        "model": ModelSettings().model_dump(include={"backend", "input_size", "labels", "anchors"}),
+        "train": {
+            "train_image_folder": train[0].as_posix(),
+            "train_annot_folder": train[1].as_posix(),
+            "max_minutes": 2.5,
+            "saved_weights_name": "weights.h5",
+        },
+        "valid": {"valid_image_folder": held[0], "valid_annot_folder": held[1]},
+    }
+
+
+def write_schema(path: Path) -> None:
+    schema = Config.model_json_schema()
+    schema["properties"]["$schema"] = schema["properties"].pop("json_schema")
+    write_durably(path, (json.dumps(schema, indent=2) + "\n").encode())

@@ -55,7 +55,9 @@ def read_reduced(path: Path, least: Size | None) -> tuple[np.ndarray, Size]:
     except UserError:
         raise
     except Exception as error:  # Decoders raise all kinds on damaged bytes.
-        raise UserError(f"{path}: not a readable picture. It is damaged, or not JPEG, PNG, BMP, TIFF or WebP.") from error
+        raise UserError(
+            f"{path}: not a readable picture. It is damaged, or not JPEG, PNG, BMP, TIFF or WebP."
+        ) from error
     if unfinished and _lost_share(image) > 0.35:
         raise UserError(f"{path}: the file is cut short, and much of the picture is missing. Copy it again.")
     return image, size

@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from keras_yolo2.backend import find_backend
+from keras_yolo2.backend import BACKENDS, find_backend
 from keras_yolo2.backend.base import BaseFeatureExtractor, StoredFeature
 from keras_yolo2.boxes import box_size
-from keras_yolo2.config import Config, LossName, ModelSettings
+from keras_yolo2.config import Config
 from keras_yolo2.description import Description, Pair, Weights, scaled_size
 from keras_yolo2.errors import UserError
 from keras_yolo2.preprocessing.anchors import fit_anchors
@@ -62,21 +62,17 @@ class Plan:
         if not anchors:
             sizes = sizes_in_cells(self.train, self.input_size, extractor.get_output_shape(), model.tile_size)
             anchors = _pairs(fit_anchors(sizes, ANCHOR_COUNT, self.config.train.seed))
-        description = describe(extractor, self.data.labels, anchors, self.config.train.loss, model)
-        return replace(description, letterbox=bool(old and old.letterbox))
-
-
-def describe(
-    extractor: BaseFeatureExtractor, labels: tuple[str, ...], anchors: tuple[Pair, ...], loss: LossName, model: ModelSettings
-) -> Description:
-    spans = _pairs(anchor_spans(np.array(anchors))) if loss == "iou" else ((1.0, 1.0),) * len(anchors)
-    return extractor.describe(labels, anchors, spans, tile_size=model.tile_size, box_voting=loss == "iou", **model.thresholds)
+        is_iou = self.config.train.loss == "iou"
+        spans = _pairs(anchor_spans(np.array(anchors))) if is_iou else ((1.0, 1.0),) * len(anchors)
+        options = {"tile_size": model.tile_size, "box_voting": is_iou, "letterbox": bool(old and old.letterbox)}
+        return extractor.describe(self.data.labels, anchors, spans, **options, **model.thresholds)
 
 
 def make_plan(config: Config, advance: Callable[[int, int], None] | None = None) -> Plan:
     train, valid = config.train, config.valid
     backend = find_backend(config.model.backend)
     pretrained = whole_model(train.pretrained_weights, config.model) if train.pretrained_weights else None
+    backend = BACKENDS.get(pretrained.description.backend, backend) if pretrained else backend
     data = load_dataset(train.train_image_folder, train.train_annot_folder, config.model.labels, advance)
     data.require_objects(train.train_annot_folder)
     warnings, pictures = list(data.warnings), data.pictures

@@ -24,7 +24,6 @@ class Standing:
 
     pretrained: list[str]  # layer names
     valid_paths: list[str]
-    frozen_stride: int
     step: int = 0
     progress: float = 0  # through the schedule, from 0 to 1
     best_score: float = -1
@@ -60,7 +59,9 @@ class Run:
             run = cls(state.parent, settings.saved_weights_name)
             if run.read_config().train.saved_weights_name.resolve() == run.target.resolve():
                 return run
-        raise UserError(f"{settings.runs_folder} holds no run of {settings.saved_weights_name}. Train without --resume.")
+        raise UserError(
+            f"{settings.runs_folder} holds no run of {settings.saved_weights_name}. Train without --resume."
+        )
 
     def begin(self, config: Config, start: Weights, standing: Standing) -> None:
         write_durably(self.config_file, config.model_dump_json(indent=2).encode())

@@ -23,11 +23,18 @@ def show_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     from rich.console import Console
     from rich.table import Column, Table
 
-    columns = (Column(name, justify="right" if index else "left", overflow="fold") for index, name in enumerate(headers))
+    columns = (
+        Column(name, justify="right" if index else "left", overflow="fold") for index, name in enumerate(headers)
+    )
     table = Table(*columns, box=box.SIMPLE_HEAD)
     for row in rows:
         table.add_row(*(_printable(str(cell)) for cell in row))
     Console(markup=False, emoji=False, highlight=False).print(table)
+
+
+def show_scores(rows: Iterable[tuple[str, int, float, float, float, float]]) -> None:
+    percent = ((label, count, *(f"{100 * value:.1f}" for value in values)) for label, count, *values in rows)
+    show_table(("Class", "Objects", "AP50", "AP50-95", "Precision", "Recall"), percent)
 
 
 class ProgressBar:

@@ -20,6 +20,8 @@ TINY_STAGES: list[Stage] = [[(filters, 3)] for filters in (16, 32, 64, 128, 256,
 
 
 class _DarknetFeature(BaseFeatureExtractor):
+    learning_rate = 5e-4
+
     def stages(self, net: Network, x: str, numbers: Iterator[int], stages: list[Stage]) -> str:
         epsilon = 1e-5 if self.dialect == "darknet" else 1e-3
         for index, stage in enumerate(stages):

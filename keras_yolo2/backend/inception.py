@@ -64,7 +64,11 @@ BLOCKS: dict[str, list[Branch]] = {
     "6c": _mixed6(160),
     "6d": _mixed6(160),
     "6e": _mixed6(192),
-    "7a": [_chain("3x3", (192,), (320, 3, 2)), _chain("7x7x3", (192,), (192, ROW), (192, COLUMN), (192, 3, 2)), ["max"]],
+    "7a": [
+        _chain("3x3", (192,), (320, 3, 2)),
+        _chain("7x7x3", (192,), (192, ROW), (192, COLUMN), (192, 3, 2)),
+        ["max"],
+    ],
     "7b": _MIXED7,
     "7c": _MIXED7,
 }
@@ -77,6 +81,7 @@ class Inception3Feature(BaseFeatureExtractor):
         "timm/inception_v3.tv_in1k", "9c452c63a67fd03a38a78c401ba12d4be0e926df63c93403de3a29f6df20fefb"
     )
     frozen_stride = 16
+    learning_rate = 1e-3
     least_side = 288
 
     def build(self, net: Network, x: str) -> str:

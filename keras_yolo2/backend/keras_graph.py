@@ -16,7 +16,8 @@ Mode = Literal["frozen", "tuned", "live"]
 Reader = Callable[[keras.Variable], np.ndarray]
 
 NORM_MOMENTUM = 0.9
-TUNED_STEP = 1.5  # Adam moves a tuned kernel by learning rate x this x the kernel's own size, whatever that size is.
+# Adam moves a tuned kernel by learning rate x this x its own size. A saved run's state is relative to it.
+TUNED_STEP = 2.5
 
 
 def _activate(x: Tensor, layer: Layer) -> Tensor:

@@ -30,7 +30,9 @@ def _timm_stages(net: Network, x: str, depths: tuple[int, ...], bottleneck: bool
             y = x
             for n, shape in enumerate(path, 1):
                 last = n == len(path)
-                y = net.conv(y, f"{block}.conv{n}", *shape, norm=f"{block}.bn{n}", activation="linear" if last else "relu")
+                y = net.conv(
+                    y, f"{block}.conv{n}", *shape, norm=f"{block}.bn{n}", activation="linear" if last else "relu"
+                )
             if net.shapes[x] != net.shapes[y]:
                 shortcut = f"{block}.downsample"
                 x = net.conv(x, f"{shortcut}.0", net.channels(y), 1, stride, norm=f"{shortcut}.1", activation="linear")
@@ -67,6 +69,7 @@ class ResNet18Feature(BaseFeatureExtractor):
 
 class ResNet50Feature(BaseFeatureExtractor):
     name = "ResNet50"
+    learning_rate = 1e-3
     timm = TimmCheckpoint("timm/resnet50.a1_in1k", "773525d5821de224f8f30c33377b7a795d7863e08522698200d3217d3f2a41bb")
 
     def __init__(

@@ -11,6 +11,7 @@ SQUEEZED = (16, 16, 32, 32, 48, 48, 64, 64)  # of fire2 to fire9; each expands f
 class SqueezeNetFeature(BaseFeatureExtractor):
     name = "SqueezeNet"
     normalization = CAFFE
+    learning_rate = 4e-4
 
     def build(self, net: Network, x: str) -> str:
         conv = partial(net.conv, norm=False)

@@ -10,6 +10,7 @@ STAGES = [(64, 2), (128, 2), (256, 3), (512, 3), (512, 3)]  # filters, convoluti
 class VGG16Feature(BaseFeatureExtractor):
     name = "VGG16"
     timm = TimmCheckpoint("timm/vgg16.tv_in1k", "57b026918159a6bf9faf8405c3a551903768e7138989d9c6224a14227203fad8")
+    learning_rate = 7e-4
     least_side = 224
 
     def build(self, net: Network, x: str) -> str:

@@ -23,6 +23,11 @@ from keras_yolo2.terminal import ProgressBar, say
 CLOSING_SECONDS = 4.0  # for the report, and for the process to end
 
 
+def checkpoint_score(evaluation: Evaluation) -> float:
+    """Mostly mAP50-95, since on a small set mAP50 soon saturates and one picture can swing it."""
+    return 0.9 * evaluation.map50_95 + 0.1 * evaluation.map50
+
+
 class Pace(keras.callbacks.Callback):
     """Follows the schedule, and ends the run when its steps or its time are used up."""
 
@@ -50,7 +55,11 @@ class Pace(keras.callbacks.Callback):
         if standing.step % self.every and standing.step not in (schedule.total_steps, schedule.warmup_steps):
             return
         by_steps = standing.step / schedule.total_steps if schedule.total_steps else 0
-        own = [max(by_steps, self._progress_in_time(), standing.progress), self.interrupted, not math.isfinite(logs["loss"])]
+        own = [
+            max(by_steps, self._progress_in_time(), standing.progress),
+            self.interrupted,
+            not math.isfinite(logs["loss"]),
+        ]
         progress, interrupted, diverged = self.devices.agree([float(value) for value in own])
         standing.progress, self.interrupted, self.diverged = min(progress, 1), bool(interrupted), bool(diverged)
         self._apply()
@@ -125,7 +134,7 @@ class Checkpoint(keras.callbacks.Callback):
         metrics = {"mAP50": evaluation.map50, "mAP50-95": evaluation.map50_95}
         seconds = self.earlier_seconds + time.monotonic() - self.started
         standing.history.append({**logs, **metrics, "seconds": seconds})
-        score = evaluation.map50 + evaluation.map50_95
+        score = checkpoint_score(evaluation)
         if is_best := score >= standing.best_score:
             threshold = evaluation.best_threshold() if self.fixed_threshold is None else self.fixed_threshold
             description = replace(weights.description, score_threshold=threshold, metrics=metrics)
@@ -141,7 +150,7 @@ class Checkpoint(keras.callbacks.Callback):
     def _has_stalled(self) -> bool:
         standing, schedule = self.pace.standing, self.pace.schedule
         waited = len(standing.history) - max(standing.best_epoch, schedule.warmup_steps // schedule.steps_per_epoch)
-        return schedule.patience is not None and waited >= schedule.patience
+        return schedule.patience is not None and standing.best_score > 0 and waited >= schedule.patience
 
     def _log_for_tensorboard(self, values: dict[str, float]) -> None:
         """Through TensorBoard's own writer, which serves every Keras backend."""

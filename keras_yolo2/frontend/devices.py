@@ -52,7 +52,7 @@ class Devices:
 
     def feed(self, batches: Iterator[Batch], shapes: tuple[tuple, tuple]) -> Any:
         """What `fit` takes. `shapes` are those of one picture and its targets."""
-        return batches
+        return (batch for batch in batches)  # Keras wants a true generator.
 
 
 class TensorFlowDevices(Devices):
@@ -94,7 +94,9 @@ class TensorFlowDevices(Devices):
     def agree(self, values: list[float]) -> list[float]:
         if self.workers == 1:
             return values
-        own = self.strategy.experimental_distribute_values_from_function(lambda _: self.tf.constant([values], "float64"))
+        own = self.strategy.experimental_distribute_values_from_function(
+            lambda _: self.tf.constant([values], "float64")
+        )
         return self.strategy.gather(own, axis=0).numpy().max(axis=0).tolist()
 
     def feed(self, batches: Iterator[Batch], shapes: tuple[tuple, tuple]) -> Any:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import keras
 
-from keras_yolo2.config import Config, TrainSettings
+from keras_yolo2.config import TrainSettings
 from keras_yolo2.description import Weights
 from keras_yolo2.errors import UserError
 from keras_yolo2.evaluation.metrics import Evaluation
@@ -18,26 +18,12 @@ from keras_yolo2.frontend.callbacks import Checkpoint, Pace, Validator
 from keras_yolo2.frontend.devices import Devices, explain_failure, find_devices
 from keras_yolo2.frontend.schedule import MOSAIC_UNTIL, Schedule
 from keras_yolo2.frontend.trainer import Trainer, choose_modes
-from keras_yolo2.network import Arrays
-from keras_yolo2.preprocessing.dataset import Picture
+from keras_yolo2.job import Job
 from keras_yolo2.preprocessing.generator import Batch, BatchGenerator
 from keras_yolo2.run import Run, Standing
 from keras_yolo2.terminal import ProgressBar, say
 from keras_yolo2.threads import core_count, map_ahead
 from keras_yolo2.weights.native import read_native
-
-
-@dataclass(frozen=True)
-class Job:
-    """A new run has no `run` and no `variables` yet."""
-
-    config: Config
-    start: Weights
-    standing: Standing
-    train: list[Picture]
-    valid: list[Picture]
-    run: Run | None = None
-    variables: Arrays | None = None
 
 
 @dataclass(frozen=True)
@@ -48,14 +34,14 @@ class Outcome:
     standing: Standing
 
 
-def resolve(settings: TrainSettings, devices: Devices) -> TrainSettings:
+def resolve(settings: TrainSettings, devices: Devices, weight_count: int) -> TrainSettings:
     """Fill in the settings that depend on the hardware."""
-    batch_size = settings.batch_size or (16 if devices.gpus else 8) * devices.replicas
+    # On a CPU more steps beat larger ones, until updating the weights is much of a step.
+    batch_size = settings.batch_size or (16 if devices.gpus else 4 if weight_count < 5e6 else 8) * devices.replicas
     if batch_size % devices.replicas:
         raise UserError(f"train.batch_size is {batch_size}, which {devices.replicas} devices cannot share equally.")
     chosen = {
         "batch_size": batch_size,
-        "learning_rate": settings.learning_rate or (1e-3 if settings.optimizer == "sgd" else 2e-3),
         "precision": devices.fastest_precision() if settings.precision == "auto" else settings.precision,
         "workers": settings.workers or (min(core_count(), 8) if devices.gpus else math.ceil(core_count() / 8)),
     }
@@ -63,14 +49,14 @@ def resolve(settings: TrainSettings, devices: Devices) -> TrainSettings:
 
 
 def prepare(job: Job, devices: Devices) -> tuple[Trainer, BatchGenerator, TrainSettings]:
-    settings = resolve(job.config.train, devices)
+    settings = resolve(job.config.train, devices, job.start.description.weight_count)
     assert settings.batch_size
     start = Weights(replace(job.start.description, precision=settings.precision), job.start.arrays)
     generator = BatchGenerator(
         job.train, start.description, settings.batch_size, settings.augmentation,
         seed=settings.seed, buffer=job.config.model.max_box_per_image, multi_scale=settings.multi_scale,
     )  # fmt: skip
-    modes = choose_modes(start.description, frozenset(job.standing.pretrained), settings, job.standing.frozen_stride)
+    modes = choose_modes(start.description, frozenset(job.standing.pretrained), settings)
     keras.utils.set_random_seed(settings.seed)
     with devices.scope():
         trainer = Trainer(start, modes, settings, devices)
@@ -83,7 +69,9 @@ def fit(job: Job, started: float, devices: Devices | None = None) -> Outcome | N
     """The time limit counts from `started`, a `time.monotonic()`. Only the chief of several machines has an outcome."""
     devices, standing = devices or find_devices(), job.standing
     trainer, generator, settings = prepare(job, devices)
-    run = job.run or (Run.create(settings) if devices.is_chief else Run(settings.runs_folder, settings.saved_weights_name))
+    run = job.run or (
+        Run.create(settings) if devices.is_chief else Run(settings.runs_folder, settings.saved_weights_name)
+    )
     if devices.is_chief and not job.run:
         run.begin(job.config.model_copy(update={"train": settings}), job.start, standing)
     if sum(devices.agree([standing.step, -standing.step])):  # the greatest step less the least
@@ -119,7 +107,9 @@ def fit(job: Job, started: float, devices: Devices | None = None) -> Outcome | N
     return Outcome(run, weights, checkpoint.best or validate(weights), standing)
 
 
-def _fit(trainer: Trainer, generator: BatchGenerator, settings: TrainSettings, pace: Pace, checkpoint: Checkpoint) -> None:
+def _fit(
+    trainer: Trainer, generator: BatchGenerator, settings: TrainSettings, pace: Pace, checkpoint: Checkpoint
+) -> None:
     devices, standing, schedule = pace.devices, pace.standing, pace.schedule
     failures: list[UserError] = []
 
@@ -134,21 +124,11 @@ def _fit(trainer: Trainer, generator: BatchGenerator, settings: TrainSettings, p
     workers = settings.workers or 1
     batches = map_ahead(make, itertools.count(standing.step), workers, ahead=workers + 1)
     try:
-        trainer.fit(
-            devices.feed(batches, batch_shapes(generator, devices)),
-            epochs=2**31, steps_per_epoch=schedule.steps_per_epoch, callbacks=[pace, checkpoint], shuffle=False, verbose=0,
-        )  # fmt: skip
+        trainer.fit_batches(batches, schedule.steps_per_epoch, 2**31, pace, checkpoint)
     except Exception as error:
         if cause := (str(failures[0]) if failures else explain_failure(error)):
             raise UserError(cause) from error
         raise
-
-
-def batch_shapes(generator: BatchGenerator, devices: Devices) -> tuple[tuple, tuple]:
-    description, size = generator.description, generator.batch_size // devices.workers
-    if generator.multi_scale:
-        return (size, None, None, 3), (size, None, None, *description.output_shape[2:])
-    return (size, *description.input_size, 3), (size, *description.output_shape)
 
 
 @contextmanager

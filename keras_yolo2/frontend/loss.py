@@ -148,7 +148,13 @@ class YoloLoss:
         return ops.maximum(self.across_devices(ops.sum(ops.cast(weights > 0, "float32"))), 1.0)
 
     def _iou(
-        self, prediction: Prediction, truth: Truth, overlap: Tensor, background: Tensor, objects: Tensor, warming: Tensor
+        self,
+        prediction: Prediction,
+        truth: Truth,
+        overlap: Tensor,
+        background: Tensor,
+        objects: Tensor,
+        warming: Tensor,
     ) -> dict[str, Tensor]:
         aims = warmup_boxes(truth, prediction.priors)
         off_centre = centre_penalty(prediction.boxes, aims)
@@ -163,7 +169,13 @@ class YoloLoss:
         }
 
     def _classic(
-        self, prediction: Prediction, truth: Truth, overlap: Tensor, background: Tensor, objects: Tensor, warming: Tensor
+        self,
+        prediction: Prediction,
+        truth: Truth,
+        overlap: Tensor,
+        background: Tensor,
+        objects: Tensor,
+        warming: Tensor,
     ) -> dict[str, Tensor]:
         aims = warmup_boxes(truth, prediction.priors)
         box_weights = warming + (1 - warming) * truth.present * self.coord_scale
@@ -178,8 +190,12 @@ class YoloLoss:
     def _sum_squared(self, prediction: Prediction, truth: Truth) -> dict[str, Tensor]:
         boxes = prediction.boxes
         box_errors = 0.5 * squared_error(boxes.xy, truth.boxes.xy) + 0.1 * squared_error(boxes.wh, truth.boxes.wh)
-        weights = truth.present * (10 * self.object_scale / DEFAULT_OBJECT_SCALE) + truth.empty * 2 * self.no_object_scale
-        class_errors = squared_error(ops.softmax(prediction.classes) if truth.classes.shape[-1] > 1 else 1, truth.classes)
+        weights = (
+            truth.present * (10 * self.object_scale / DEFAULT_OBJECT_SCALE) + truth.empty * 2 * self.no_object_scale
+        )
+        class_errors = squared_error(
+            ops.softmax(prediction.classes) if truth.classes.shape[-1] > 1 else 1, truth.classes
+        )
         return {
             "box": self.coord_scale * ops.sum(truth.present * box_errors),
             "object": ops.sum(weights * ops.square(ops.sigmoid(prediction.objectness) - truth.present)),

@@ -1,5 +1,7 @@
 """The Keras model that `fit` trains, with its loss and optimiser."""
 
+import gc
+from collections.abc import Iterator
 from typing import Any
 
 import keras
@@ -14,21 +16,23 @@ from keras_yolo2.errors import UserError
 from keras_yolo2.frontend.devices import Devices
 from keras_yolo2.frontend.loss import YoloLoss
 from keras_yolo2.network import IMAGE, Arrays
+from keras_yolo2.preprocessing.generator import Batch
 
 TERMS = ("box", "object", "class", "recall")
 EMA_MOMENTUM = 0.95
 
 
-def choose_modes(description: Description, pretrained: frozenset[str], settings: TrainSettings, stride: int) -> dict[str, Mode]:
-    """How each pretrained layer trains. `stride` is the backend's default for "auto"."""
-    limit = {"auto": stride, "none": 0, "all": np.inf}.get(str(settings.freeze), settings.freeze)
-    assert not isinstance(limit, str)
-    learning: Mode = "tuned" if settings.optimizer == "adamw" else "live"
+def choose_modes(description: Description, pretrained: frozenset[str], settings: TrainSettings) -> dict[str, Mode]:
+    """How each pretrained layer trains."""
+    limit = float({"none": 0, "all": np.inf}.get(str(settings.freeze), settings.freeze))
+    learning: Mode = "tuned" if settings.optimizer == "adam" else "live"
     network, modes = description.network, {}
     for layer in description.layers:
         if layer.name in pretrained:
             # Unpadded layers make a stride a little larger than its power of two.
-            is_early = network.stride(layer.name) < 1.5 * limit and not (layer.name.startswith("neck.") and limit < np.inf)
+            is_early = network.stride(layer.name) < 1.5 * limit and not (
+                layer.name.startswith("neck.") and limit < np.inf
+            )
             modes[layer.name] = "frozen" if is_early else learning
     return modes
 
@@ -49,7 +53,8 @@ class Trainer(keras.Model):
         images = Normalize(description.normalization, name="normalize")(inputs[0])
         output = detector_output(start, [images, inputs[1]], modes, description.precision)
         self.detector = keras.Model(tuple(inputs), output, name="detector")
-        self.start, self.replicas, self.is_cluster = start, devices.replicas, devices.workers > 1
+        self.start, self.devices = start, devices
+        self.batch_size, self.multi_scale = settings.batch_size or 0, settings.multi_scale
         self.loss_terms = make_loss(description, settings, across_devices=devices.sum_across)
         self.warming = self.add_weight((), "zeros", trainable=False, name="warming", aggregation="only_first_replica")
         self.trackers = [keras.metrics.Mean(name=name) for name in TERMS]
@@ -57,7 +62,9 @@ class Trainer(keras.Model):
         if settings.optimizer == "sgd":
             self.stepper = keras.optimizers.SGD(0.0, global_clipnorm=100, name="optimizer")
         else:
-            self.stepper = keras.optimizers.Adam(0.0, beta_2=0.99, use_ema=True, ema_momentum=EMA_MOMENTUM, name="optimizer")
+            self.stepper = keras.optimizers.Adam(
+                0.0, beta_2=0.99, use_ema=True, ema_momentum=EMA_MOMENTUM, name="optimizer"
+            )
         # XLA is slower on a CPU, cannot span devices, and would compile again for every scale.
         use_xla = bool(devices.gpus) and devices.replicas == 1 and not settings.multi_scale
         self.compile(self.stepper, jit_compile=use_xla if keras.backend.backend() == "tensorflow" else "auto")
@@ -66,19 +73,35 @@ class Trainer(keras.Model):
     def call(self, inputs: tuple[Tensor, Tensor], training: bool = False) -> Tensor:
         return self.detector(inputs, training=training)
 
-    def compute_loss(self, x: Any, y: Tensor, y_pred: Tensor, sample_weight: Any = None, training: bool = True) -> Tensor:
+    def compute_loss(
+        self, x: Any, y: Tensor, y_pred: Tensor, sample_weight: Any = None, training: bool = True
+    ) -> Tensor:
         terms = self.loss_terms(y, y_pred, x[1], ops.convert_to_tensor(self.warming))
         for tracker in self.trackers:
-            tracker.update_state(ops.stop_gradient(terms[tracker.name]) * self.replicas)
+            tracker.update_state(ops.stop_gradient(terms[tracker.name]) * self.devices.replicas)
         return terms["box"] + terms["object"] + terms["class"]
 
     def train_step(self, *arguments: Any) -> Any:
         logs = super().train_step(*arguments)
         # Across machines Keras averages logs over axis 0, which scalars lack.
-        return {name: ops.reshape(value, (1,)) for name, value in logs.items()} if self.is_cluster else logs
+        return {name: ops.reshape(value, (1,)) for name, value in logs.items()} if self.devices.workers > 1 else logs
 
     def _maybe_symbolic_build(self, *arguments: Any, **options: Any) -> None:
         """All is built already, and TensorFlow's version of this step fails across machines."""
+
+    def fit_batches(
+        self, batches: Iterator[Batch], steps_per_epoch: int, epochs: int, *callbacks: keras.callbacks.Callback
+    ) -> keras.callbacks.History:
+        """`fit` on an endless stream of this machine's share of each batch."""
+        description, size = self.start.description, self.batch_size // self.devices.workers
+        sides, grid = ((None, None),) * 2 if self.multi_scale else (description.input_size, description.grid)
+        feed = self.devices.feed(batches, ((size, *sides, 3), (size, *grid, *description.output_shape[2:])))
+        try:
+            return self.fit(
+                feed, epochs=epochs, steps_per_epoch=steps_per_epoch, callbacks=[*callbacks], shuffle=False, verbose=0
+            )
+        finally:
+            gc.collect()  # TensorFlow complains if its iterator is still there when Python ends.
 
     def averaged_weights(self) -> Weights:
         """The model with the moving average in place of each trained variable."""
@@ -87,7 +110,12 @@ class Trainer(keras.Model):
         return read_weights(self.detector, self.start, lambda v: ops.convert_to_numpy(by_variable.get(id(v), v)))
 
     def _state_variables(self) -> dict[str, keras.Variable]:
-        layers = {f"{layer.name}.{v.name}": v for layer in self.detector.layers if layer.trainable_weights for v in layer.weights}
+        layers = {
+            f"{layer.name}.{v.name}": v
+            for layer in self.detector.layers
+            if layer.trainable_weights
+            for v in layer.weights
+        }
         return layers | {v.path.rpartition("optimizer/")[2].replace("/", "."): v for v in self.optimizer.variables}
 
     def state(self) -> Arrays:

@@ -6,7 +6,7 @@ import numpy as np
 from keras_yolo2.boxes import box_size, pairwise_iou
 from keras_yolo2.description import decode_boxes
 
-VOTING_IOU = 0.6
+VOTING_IOU = 0.55
 VOTING_SCORE = 0.05  # Boxes below the user's threshold vote too, so that it does not move the boxes above it.
 
 Candidates = tuple[np.ndarray, np.ndarray, np.ndarray]  # xyxy, score, class_id
@@ -22,7 +22,7 @@ def slot_scores(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def decode_slots(
     netout: np.ndarray, anchors: np.ndarray, spans: np.ndarray, threshold: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The slots of (rows, columns, anchors, 5 + classes) that may score over `threshold`: xyxy in fractions, raw rows."""
+    """One picture's slots that may score over `threshold`: their boxes in fractions, and their raw rows."""
     chance = min(max(threshold, 1e-30), 1 - 1e-7)
     row, column, anchor = np.nonzero(netout[..., 4] > np.log(chance / (1 - chance)))
     raw = netout[row, column, anchor]

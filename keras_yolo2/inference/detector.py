@@ -79,7 +79,9 @@ def network_input(scaled: np.ndarray, window: Window, description: Description) 
     part = scaled[max(top, 0) : bottom, max(left, 0) : right]
     if part.shape[:2] != description.input_size:
         below, beside = max(bottom - scaled.shape[0], 0), max(right - scaled.shape[1], 0)
-        part = cv2.copyMakeBorder(part, max(-top, 0), below, max(-left, 0), beside, cv2.BORDER_CONSTANT, value=(FILL,) * 3)
+        part = cv2.copyMakeBorder(
+            part, max(-top, 0), below, max(-left, 0), beside, cv2.BORDER_CONSTANT, value=(FILL,) * 3
+        )
     return description.normalization(part)[None]
 
 

@@ -66,7 +66,9 @@ def _openvino_engine(model: Any, description: Description, streams: bool) -> Eng
     core = import_openvino().Core()
     model.reshape([1, *description.input_size, 3])
     # Only a model that learnt in bfloat16 is known to keep its accuracy in it.
-    is_fast = description.precision == "mixed_bfloat16" and "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    is_fast = description.precision == "mixed_bfloat16" and "BF16" in core.get_property(
+        "CPU", "OPTIMIZATION_CAPABILITIES"
+    )
     options = {"INFERENCE_PRECISION_HINT": "bf16" if is_fast else "f32", "NUM_STREAMS": core_count() if streams else 1}
     compiled = core.compile_model(model, "CPU", options)
     local = threading.local()

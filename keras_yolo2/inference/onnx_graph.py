@@ -72,7 +72,9 @@ class _Builder:
                 return self.node("Concat", *inputs, axis=1)
             case "upsample":
                 scales = np.array([1, 1, 2, 2], np.float32)
-                return self.node("Resize", x, "", scales, coordinate_transformation_mode="asymmetric", nearest_mode="floor")
+                return self.node(
+                    "Resize", x, "", scales, coordinate_transformation_mode="asymmetric", nearest_mode="floor"
+                )
             case "space_to_depth":
                 return self.node("SpaceToDepth", x, blocksize=2)
             case "reorg":

@@ -71,7 +71,9 @@ def load_dataset(
         if one_file_each and paired and path not in paired and not is_drawn(path):
             problems.add(f"No annotation file, {'taken as background' if kind == 'yolo' else 'left out'}", path)
             paired[path] = Record(path, is_usable=kind == "yolo")
-    paired = {path: record for path, record in sorted(paired.items(), key=lambda item: str(item[0])) if record.is_usable}
+    paired = {
+        path: record for path, record in sorted(paired.items(), key=lambda item: str(item[0])) if record.is_usable
+    }
 
     seen = Counter(_tidy(box.label) for record in paired.values() for box in record.boxes)
     spellings = _spellings(seen, labels, merge_case=kind == "voc")
@@ -87,7 +89,9 @@ def load_dataset(
         if advance:
             advance(done, len(paired))
     if not checked:
-        raise UserError(" ".join([f"No picture in {images} has a usable annotation in {annotations}.", *problems.lines()]))
+        raise UserError(
+            " ".join([f"No picture in {images} has a usable annotation in {annotations}.", *problems.lines()])
+        )
 
     names = tuple(labels or sorted({box_label for *_, kept, _ in checked for box_label in kept}))
     ids = {label: index for index, label in enumerate(names)}
@@ -120,7 +124,7 @@ def _tidy(label: str) -> str:
 
 
 def _spellings(seen: Counter[str], labels: Sequence[str], merge_case: bool) -> dict[str, str]:
-    """The class for each label in the files. Labels that are typed for every box vary in case; single letters mean it."""
+    """The class for each label in the files. Typed labels vary in case, but single letters mean it."""
     classes = list(labels) or [label for label, _ in seen.most_common() if label]
     exact = {_tidy(label): label for label in classes if labels or not merge_case or len(label) == 1}
     folded = {_tidy(label).casefold(): label for label in reversed(classes) if len(label) > 1}
@@ -134,7 +138,9 @@ def _named(boxes: list[Box], spellings: dict[str, str], where: str, problems: Pr
     for box in boxes:
         label = _tidy(box.label)
         if label not in spellings:
-            problems.add(f'"{label}" is not among the labels, boxes dropped' if label else "Unnamed box, dropped", where)
+            problems.add(
+                f'"{label}" is not among the labels, boxes dropped' if label else "Unnamed box, dropped", where
+            )
             continue
         if _tidy(spellings[label]) != label:
             problems.add(f'"{label}" is read as "{spellings[label]}"', where)

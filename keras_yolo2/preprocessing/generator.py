@@ -62,23 +62,26 @@ class BatchGenerator:
         first = step * self.batch_size + share[0] * size
         places = (divmod(position, len(self.samples)) for position in range(first, first + size))
         indices = [_shuffled(len(self.samples), self.seed, lap)[place] for lap, place in places]
-        return self.assemble(indices, np.random.default_rng([self.seed, first]), self._input_size(step), mosaic)
+        input_size = self._input_size(step)
+        images, boxes = self.render(indices, np.random.default_rng([self.seed, first]), input_size, mosaic)
+        true_boxes, targets = self.encode(boxes, input_size)
+        return (images, true_boxes), targets
 
-    def assemble(self, indices: list[int], rng: np.random.Generator, size: tuple[int, int], mosaic: bool) -> Batch:
-        images, all_boxes = self.render(indices, rng, size, mosaic)
+    def encode(self, all_boxes: list[Boxes], size: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+        """`true_boxes` and the targets, for boxes in pixels of an input of (height, width)."""
         rows, columns = self.description.grid
         if size != self.description.input_size:
             rows, columns = Network(size, self.description.layers).output_shape[:2]
         # Doubling keeps the number of shapes, and so of compilations, small.
         most = max(self.buffer, *(len(xyxy) for xyxy, _, _ in all_boxes))
         length = self.buffer * 2 ** math.ceil(math.log2(most / self.buffer))
-        true_boxes = np.zeros((len(images), 1, 1, 1, length, 4), np.float32)
-        targets = np.zeros((len(images), rows, columns, *self.description.output_shape[2:]), np.float32)
+        true_boxes = np.zeros((len(all_boxes), 1, 1, 1, length, 4), np.float32)
+        targets = np.zeros((len(all_boxes), rows, columns, *self.description.output_shape[2:]), np.float32)
         for index, (xyxy, class_id, ignored) in enumerate(all_boxes):
             in_cells = xyxy * ((columns / size[1], rows / size[0]) * 2)
             true_boxes[index, 0, 0, 0, : len(xyxy)] = xyxy_to_cxcywh(in_cells)
             encode_targets(in_cells, class_id, ignored, self.anchors, self.spans, out=targets[index])
-        return (images, true_boxes), targets
+        return true_boxes, targets
 
     def render(
         self, indices: list[int], rng: np.random.Generator, size: tuple[int, int], mosaic: bool = True

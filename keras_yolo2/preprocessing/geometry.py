@@ -49,7 +49,9 @@ def paste(image: np.ndarray, placement: Placement, canvas: np.ndarray, region: W
     # OpenCV counts from pixel centres, and boxes from pixel corners.
     x, y = offset + (placement[0] - 1) / 2 - (left, top)
     matrix = np.array([[scale_x, 0, x], [0, scale_y, y]])
-    canvas[top:bottom, left:right] = cv2.warpAffine(image, matrix, (right - left, bottom - top), borderValue=(FILL,) * 3)
+    canvas[top:bottom, left:right] = cv2.warpAffine(
+        image, matrix, (right - left, bottom - top), borderValue=(FILL,) * 3
+    )
 
 
 def move_boxes(xyxy: np.ndarray, placement: Placement, region: Window) -> tuple[np.ndarray, np.ndarray]:

@@ -9,6 +9,8 @@ from keras_yolo2.errors import UserError
 from keras_yolo2.pictures import SUFFIXES
 from keras_yolo2.preprocessing.readers.records import Problems, Record
 
+_NOT_FOUND = "Picture not found, annotation skipped"
+
 
 def _parts(name: str) -> list[str]:
     """Folders and stem, free of the differences between Windows, macOS and Linux."""
@@ -40,14 +42,16 @@ def pair_records(
     records: Iterable[Record], annotations: Path, index: PictureIndex, one_file_each: bool, problems: Problems
 ) -> dict[Path, Record]:
     claims: dict[Path, tuple[int, Record]] = {}
+    undecided = []
     for record in records:
         where = record.source if one_file_each else f"{record.source} ({record.picture_name})"
         found, quality = _candidates(record, annotations if one_file_each else None, index, problems)
         if len(found) > 1:
-            raise UserError(f"{where} could belong to {found[0]} or to {found[1]}. Rename or remove one of them.")
+            undecided.append((where, found, quality))
+            continue
         if not found:
             if record.is_usable:
-                problems.add("Picture not found, annotation skipped", where)
+                problems.add(_NOT_FOUND, where)
             continue
         rival_quality, rival = claims.setdefault(found[0], (quality, record))
         if rival is record:
@@ -61,6 +65,10 @@ def pair_records(
             problems.add("Picture listed twice, boxes joined", where)
         elif sorted(record.boxes) != sorted(rival.boxes):
             raise UserError(f"{where} and {rival.source} both annotate {found[0]}, differently. Remove one.")
+    for where, found, quality in undecided:
+        if any(picture not in claims or claims[picture][0] <= quality for picture in found):
+            raise UserError(f"{where} could belong to {found[0]} or to {found[1]}. Rename or remove one of them.")
+        problems.add(_NOT_FOUND, where)  # Each picture of that name has a closer annotation.
     return {picture: record for picture, (_, record) in claims.items()}
 
 

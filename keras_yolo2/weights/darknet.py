@@ -119,7 +119,7 @@ def _append(net: Network, kind: str, options: Options, outputs: list[str]) -> st
 def _read_names(cfg: Path, classes: int) -> tuple[str, ...] | None:
     """From the `.names` file that shares the cfg's name, or else the only one beside it of the right length."""
     own = cfg.with_suffix(".names")
-    paths = [own] if own.is_file() else [path for path in cfg.parent.glob("[!.]*.names")]
+    paths = [own] if own.is_file() else list(cfg.parent.glob("[!.]*.names"))
     lists = {tuple(line.strip() for line in read_text(path).splitlines() if line.strip()) for path in paths}
     fitting = [names for names in lists if len(names) == classes]
     if own.is_file() and not fitting:

@@ -88,7 +88,9 @@ def _flatten(model: dict[str, Any]) -> Iterator[dict[str, Any]]:
             yield {"class_name": str(layer["class_name"]), "config": dict(layer["config"])}
 
 
-def make_extractor(file: Keras2File, backend: type[BaseFeatureExtractor], size: tuple[int, int]) -> BaseFeatureExtractor:
+def make_extractor(
+    file: Keras2File, backend: type[BaseFeatureExtractor], size: tuple[int, int]
+) -> BaseFeatureExtractor:
     """The variant of the backend that the release of Keras which wrote the file had."""
     pads = {options.get("name"): options.get("padding") for options in file.options_of("ZeroPadding2D")}
     if backend is MobileNetFeature:
@@ -180,7 +182,11 @@ def as_starting_point(file: Keras2File, settings: ModelSettings) -> Weights:
 
 
 def as_weights(
-    file: Keras2File, backend: str, size: tuple[int, int], labels: tuple[str, ...], anchors: tuple[tuple[float, float], ...]
+    file: Keras2File,
+    backend: str,
+    size: tuple[int, int],
+    labels: tuple[str, ...],
+    anchors: tuple[tuple[float, float], ...],
 ) -> Weights:
     extractor = make_extractor(file, find_backend(backend), size)
     wanted = [len(anchors), 5 + len(labels)]

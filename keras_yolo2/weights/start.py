@@ -18,6 +18,7 @@ from keras_yolo2.weights.load import cfg_beside, is_darknet
 from keras_yolo2.weights.native import fitting_arrays, is_native, read_native
 from keras_yolo2.weights.timm import read_timm
 
+PIXEL_SPREAD = 58
 OBJECTNESS_BIAS = -4  # Nearly every slot is empty, so start by saying so.
 
 
@@ -93,4 +94,7 @@ def starting_weights(origin: Origin, description: Description, seed: int) -> tup
         kernel = rng.standard_normal(shape, np.float32) * np.float32(0.1 / math.sqrt(shape[2]))
         arrays |= {f"{HEAD}.kernel": kernel, f"{HEAD}.bias": bias.ravel()}
     pretrained = frozenset(name.rpartition(".")[0] for name in origin.arrays) - {HEAD}
-    return Weights(description, random_arrays(description.network, seed) | arrays), pretrained
+    fresh = random_arrays(description.network, seed)
+    # He's initialisation expects inputs near 1, and some backends take pixels unscaled.
+    fresh[next(iter(fresh))] *= min(1, description.normalization.std[0] / PIXEL_SPREAD)
+    return Weights(description, fresh | arrays), pretrained

@@ -35,7 +35,9 @@ def find_annotations(path: Path) -> tuple[Format, list[Path]]:
     if text:
         return "yolo", text
     if lists:
-        raise UserError(f"{path} holds several lists ({lists[0].name}, {lists[1].name}). Give the path of one COCO file.")
+        raise UserError(
+            f"{path} holds several lists ({lists[0].name}, {lists[1].name}). Give the path of one COCO file."
+        )
     raise UserError(f"{path} holds no annotations: Pascal VOC .xml, YOLO .txt, a COCO .json or a WIDER FACE list.")
 
 

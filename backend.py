@@ -1,0 +1,29 @@
+"""The original program's `backend` module."""
+
+from keras_yolo2.backend import (
+    BaseFeatureExtractor,
+    FullYoloFeature,
+    Inception3Feature,
+    MobileNetFeature,
+    MobileNetV2Feature,
+    ResNet18Feature,
+    ResNet50Feature,
+    SqueezeNetFeature,
+    StridedFeature,
+    TinyYoloFeature,
+    VGG16Feature,
+)
+
+__all__ = [
+    "BaseFeatureExtractor",
+    "FullYoloFeature",
+    "Inception3Feature",
+    "MobileNetFeature",
+    "MobileNetV2Feature",
+    "ResNet18Feature",
+    "ResNet50Feature",
+    "SqueezeNetFeature",
+    "StridedFeature",
+    "TinyYoloFeature",
+    "VGG16Feature",
+]

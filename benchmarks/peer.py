@@ -1,0 +1,91 @@
+"""The Ultralytics side of the benchmarks. It runs in an environment of its own and imports nothing of ours.
+
+peer.py train DATA.yaml START MINUTES FOLDER
+peer.py predict MODEL INPUT OUT.jsonl THRESHOLD [--draw]
+peer.py export MODEL DATA.yaml
+peer.py warm MODEL PICTURES
+"""
+
+import json
+import os
+import shutil
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+STARTED = time.monotonic()
+SIZE = 416
+
+
+def load(model: str) -> Any:
+    settings_folder = Path(tempfile.gettempdir(), "yolo2-peer-settings")
+    settings_folder.mkdir(exist_ok=True)
+    os.environ.update(YOLO_CONFIG_DIR=str(settings_folder), YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false")
+    from ultralytics import YOLO, settings
+
+    if settings["sync"]:
+        settings.update(sync=False)  # no usage reports
+    return YOLO(model, task="detect")
+
+
+def train(data: str, start: str, minutes: str, folder: str) -> None:
+    """Train for MINUTES, keeping a snapshot each quarter of that time as `<seconds>.pt`."""
+    model = load(start)
+    import torch
+
+    marks = [float(minutes) * 60 * quarter / 4 for quarter in (1, 2, 3)]
+
+    def snapshot(trainer: Any) -> None:
+        seconds = time.monotonic() - STARTED
+        if marks and seconds >= marks[0]:
+            marks.pop(0)
+            shutil.copy(trainer.last, Path(folder, f"{seconds:.0f}.pt"))
+
+    # Left alone, it keeps one core free.
+    model.add_callback("on_train_start", lambda _: torch.set_num_threads(os.cpu_count() or 1))
+    model.add_callback("on_model_save", snapshot)
+    model.train(
+        data=data, time=float(minutes) / 60, imgsz=SIZE, batch=8, nbs=8, cache=True, val=False, plots=False,
+        device="cpu", project=folder, name="run", exist_ok=True,
+    )  # fmt: skip
+    shutil.copy(model.trainer.last, Path(folder, f"{time.monotonic() - STARTED:.0f}.pt"))
+
+
+def predict(model: str, source: str, out: str, threshold: str, draw: str = "") -> None:
+    results = load(model).predict(
+        source, imgsz=SIZE, conf=float(threshold), stream=True, verbose=False, save=bool(draw),
+        project=str(Path(out).parent), name="peer_drawn", exist_ok=True,
+    )  # fmt: skip
+    with Path(out).open("w", encoding="utf-8") as lines:
+        for result in results:
+            rows = result.boxes.data.tolist()
+            found = [{"label": result.names[int(row[5])], "score": row[4], "box": row[:4]} for row in rows]
+            print(json.dumps({"image": result.path, "detections": found}), file=lines)
+
+
+def export(model: str, data: str) -> None:
+    """Write each CPU format beside MODEL, with dynamic sizes so that wide pictures are not padded to squares."""
+    load(model).export(format="onnx", imgsz=SIZE, dynamic=True)
+    load(model).export(format="openvino", imgsz=SIZE, dynamic=True)
+    load(model).export(format="openvino", imgsz=SIZE, dynamic=True, int8=True, data=data)
+
+
+def warm(model: str, pictures: str) -> None:
+    """Print the median milliseconds from array in to boxes out."""
+    detector = load(model)
+    import cv2
+
+    images = [cv2.imread(str(path)) for path in sorted(Path(pictures).iterdir())]
+    times = []
+    for image in images * 4:
+        start = time.perf_counter()
+        detector.predict(image, imgsz=SIZE, verbose=False)[0].boxes.xyxy.numpy()
+        times.append(time.perf_counter() - start)
+    print(1000 * statistics.median(times[len(images) :]))
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])

@@ -1,0 +1,133 @@
+"""Prediction time and memory beside Ultralytics YOLO11n, both trained on the same data."""
+
+import shutil
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from benchmarks.accuracy import peer_data, peer_snapshots
+from benchmarks.common import (
+    PEER,
+    ROOT,
+    Timing,
+    median_milliseconds,
+    parser,
+    print_table,
+    score,
+    score_model,
+    timed,
+    train_and_score,
+    yolo2,
+)
+from keras_yolo2 import Detector
+from keras_yolo2.pictures import find_pictures, read_picture
+
+Engines = dict[str, tuple[float, float]]  # name -> milliseconds, mAP50-95
+
+
+def make_inputs(pictures: list[Path], folder: Path, count: int = 1000, frames: int = 600) -> tuple[Path, Path]:
+    """A folder of copies, and a 720p video that pans across the pictures."""
+    many, video = folder / "pictures", folder / "video.mp4"
+    many.mkdir(parents=True, exist_ok=True)
+    for number in range(count):
+        shutil.copyfile(
+            pictures[number % len(pictures)], many / f"{number:04}{pictures[number % len(pictures)].suffix}"
+        )
+    writer = cv2.VideoWriter(str(video), cv2.VideoWriter.fourcc(*"mp4v"), 30, (1280, 720))
+    for number in range(frames):
+        if number % 30 == 0:
+            scene = cv2.resize(read_picture(pictures[number // 30 % len(pictures)]), (1400, 720))
+        writer.write(np.ascontiguousarray(scene[:, 4 * (number % 30) :][:, :1280]))
+    writer.release()
+    return many, video
+
+
+def our_engines(weights: Path, data: Path, folder: Path) -> Engines:
+    quantised = folder / "int8.onnx"
+    yolo2("export", "-w", weights, "--format", "onnx", "-o", quantised, "--int8", data / "train" / "images")
+    images = [read_picture(path) for path in find_pictures(data / "test" / "images")]
+    return {
+        f"{engine}{' int8' * (model == quantised)}": (
+            median_milliseconds(Detector(model, engine), images),
+            score_model(model, data / "test", folder / "found.jsonl", "--engine", engine)[1],
+        )
+        for model in (weights, quantised)
+        for engine in ("onnx", "openvino")
+    }
+
+
+def peer_engines(python: Path, weights: Path, data: Path, folder: Path) -> Engines:
+    models = {
+        "torch": weights, "onnx": weights.with_suffix(".onnx"),
+        "openvino": weights.with_name(f"{weights.stem}_openvino_model"),
+        "openvino int8": weights.with_name(f"{weights.stem}_int8_openvino_model"),
+    }  # fmt: skip
+    if not all(path.exists() for path in models.values()):
+        timed(python, PEER, "export", weights, peer_data(data, weights.parent.with_name("peer_data")))
+    engines = {}
+    for name, model in models.items():
+        timed(python, PEER, "predict", model, data / "test" / "images", folder / "found.jsonl", 0.001)
+        milliseconds = float(timed(python, PEER, "warm", model, data / "test" / "images").output.split()[-1])
+        engines[name] = milliseconds, score(folder / "found.jsonl", data / "test")[1]
+    return engines
+
+
+def fastest(engines: Engines) -> float:
+    """Among those within a point of the first, which is float32."""
+    least = next(iter(engines.values()))[1] - 1
+    return min(milliseconds for milliseconds, accuracy in engines.values() if accuracy >= least)
+
+
+def whole_processes(
+    python: Path, ours: Path, theirs: Path, data: Path, folder: Path
+) -> Iterator[tuple[str, float, float]]:
+    """Each side as installed by default, drawing its boxes and writing them as JSON Lines."""
+    pictures = find_pictures(data / "test" / "images")
+    many, video = make_inputs(pictures, folder)
+
+    def both(source: Path) -> tuple[Timing, Timing]:
+        outputs = "-o", folder / "drawn", "--jsonl", folder / "found.jsonl"
+        return (
+            timed(sys.executable, ROOT / "predict.py", "-w", ours, "-i", source, "--engine", "onnx", *outputs),
+            timed(python, PEER, "predict", theirs, source, folder / "found.jsonl", 0.25, "--draw"),
+        )
+
+    sides = list(zip(*[both(pictures[0]) for _ in range(4)][1:], strict=True))
+    for name, field in (("One picture, whole process, s", "seconds"), ("One picture, peak memory, MB", "megabytes")):
+        mine, peers = (float(np.median([getattr(run, field) for run in runs])) for runs in sides)
+        yield name, mine, peers
+    for name, source in (
+        ("1,000 pictures, whole process, s", many),
+        ("720p video of 600 frames, whole process, s", video),
+    ):
+        our_run, peer_run = both(source)
+        yield name, our_run.seconds, peer_run.seconds
+
+
+def main() -> None:
+    options = parser(__doc__)
+    options.add_argument("--peer", type=Path, required=True, help="the python of an environment that has ultralytics")
+    given = options.parse_args()
+    data, folder = given.data, (given.out / given.data.name / "prediction").resolve()
+    trained = given.out / data.name / "MobileNetV2_5min_seed0"
+    train_and_score(data, trained, max_minutes=5)
+    ours, theirs = trained / "weights.h5", peer_snapshots(given.peer, data, given.out)[-1]
+    mine, peers = our_engines(ours, data, folder), peer_engines(given.peer, theirs, data, folder)
+    sides = (("keras-yolo2", mine), ("YOLO11n", peers))
+    rows = [(side, name, f"{ms:.2f}", f"{ap:.1f}") for side, engines in sides for name, (ms, ap) in engines.items()]
+    print_table(("Side", "Engine", "Warm call, ms", "mAP50-95"), rows)
+    measures = [
+        ("Warm call as installed by default, ms", mine["onnx"][0], peers["torch"][0]),
+        ("Warm call on the fastest engine, ms", fastest(mine), fastest(peers)),
+        *whole_processes(given.peer, ours, theirs, data, folder),
+    ]
+    print_table(
+        ("Measure", "Ours", "YOLO11n", "Ratio"), [(n, f"{a:.3g}", f"{b:.4g}", f"{a / b:.2f}") for n, a, b in measures]
+    )
+
+
+if __name__ == "__main__":
+    main()

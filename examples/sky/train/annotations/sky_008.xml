@@ -1,0 +1,28 @@
+<annotation>
+  <filename>sky_008.jpg</filename>
+  <size>
+    <width>512</width>
+    <height>384</height>
+    <depth>3</depth>
+  </size>
+  <object>
+    <name>balloon</name>
+    <difficult>0</difficult>
+    <bndbox>
+      <xmin>367</xmin>
+      <ymin>21</ymin>
+      <xmax>454</xmax>
+      <ymax>144</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>bird</name>
+    <difficult>0</difficult>
+    <bndbox>
+      <xmin>15</xmin>
+      <ymin>219</ymin>
+      <xmax>67</xmax>
+      <ymax>241</ymax>
+    </bndbox>
+  </object>
+</annotation>

@@ -1,0 +1,28 @@
+<annotation>
+  <filename>sky_021.jpg</filename>
+  <size>
+    <width>512</width>
+    <height>384</height>
+    <depth>3</depth>
+  </size>
+  <object>
+    <name>kite</name>
+    <difficult>0</difficult>
+    <bndbox>
+      <xmin>387</xmin>
+      <ymin>213</ymin>
+      <xmax>458</xmax>
+      <ymax>312</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>balloon</name>
+    <difficult>0</difficult>
+    <bndbox>
+      <xmin>284</xmin>
+      <ymin>98</ymin>
+      <xmax>360</xmax>
+      <ymax>207</ymax>
+    </bndbox>
+  </object>
+</annotation>

@@ -1,0 +1,28 @@
+<annotation>
+  <filename>sky_065.jpg</filename>
+  <size>
+    <width>512</width>
+    <height>384</height>
+    <depth>3</depth>
+  </size>
+  <object>
+    <name>bird</name>
+    <difficult>0</difficult>
+    <bndbox>
+      <xmin>233</xmin>
+      <ymin>201</ymin>
+      <xmax>334</xmax>
+      <ymax>246</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>balloon</name>
+    <difficult>0</difficult>
+    <bndbox>
+      <xmin>151</xmin>
+      <ymin>165</ymin>
+      <xmax>214</xmax>
+      <ymax>255</ymax>
+    </bndbox>
+  </object>
+</annotation>

@@ -1,0 +1,28 @@
+<annotation>
+  <filename>sky_096.jpg</filename>
+  <size>
+    <width>512</width>
+    <height>384</height>
+    <depth>3</depth>
+  </size>
+  <object>
+    <name>bird</name>
+    <difficult>0</difficult>
+    <bndbox>
+      <xmin>322</xmin>
+      <ymin>79</ymin>
+      <xmax>371</xmax>
+      <ymax>99</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>balloon</name>
+    <difficult>0</difficult>
+    <bndbox>
+      <xmin>158</xmin>
+      <ymin>59</ymin>
+      <xmax>207</xmax>
+      <ymax>128</ymax>
+    </bndbox>
+  </object>
+</annotation>

@@ -1,0 +1,5 @@
+import sys
+
+from keras_yolo2.cli import main
+
+sys.exit(main())

@@ -1,0 +1,19 @@
+"""`yolo2 anchors`."""
+
+from argparse import Namespace
+
+from keras_yolo2.cli.check import checked_plan
+from keras_yolo2.config import load_config
+from keras_yolo2.plan import sizes_in_cells
+from keras_yolo2.preprocessing.anchors import fit_anchors, mean_best_iou
+from keras_yolo2.terminal import say
+
+
+def run(arguments: Namespace) -> None:
+    plan = checked_plan(load_config(arguments.conf))
+    description = plan.description
+    sizes = sizes_in_cells(plan.train, description.input_size, description.grid, description.tile_size)
+    anchors = fit_anchors(sizes, arguments.anchors, plan.config.train.seed)
+    say(f"For {description.backend} at input_size {list(description.input_size)}, grid {list(description.grid)}:")
+    say(f"average IOU for {len(anchors)} anchors: {mean_best_iou(sizes, anchors):.2f}")
+    say(f"anchors: [{', '.join(f'{width:.2f},{height:.2f}' for width, height in anchors)}]")

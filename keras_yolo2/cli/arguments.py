@@ -1,0 +1,79 @@
+"""The command line. It imports nothing heavy, so that `--help` answers at once."""
+
+import argparse
+from pathlib import Path
+
+
+def _score(text: str) -> float:
+    if not 0 <= float(text) <= 1:
+        raise argparse.ArgumentTypeError(f"{text} is not between 0 and 1")
+    return float(text)
+
+
+def _count(text: str) -> int:
+    if not 1 <= int(text) <= 100:
+        raise argparse.ArgumentTypeError(f"{text} is not between 1 and 100")
+    return int(text)
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "yolo2", description="Train and run a YOLOv2 object detector.", epilog="example: yolo2 train -c config.json"
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(
+        name: str, summary: str, example: str, *, config: bool = False, weights: bool = False
+    ) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=summary, description=summary, epilog=f"example: yolo2 {name} {example}")
+        if config:
+            sub.add_argument("-c", "--conf", "--config", type=Path, default="config.json", help="default: config.json")
+        if weights:
+            sub.add_argument("-w", "--weights", type=Path, required=True, help="a weights file or an exported model")
+            sub.add_argument(
+                "-c", "--conf", "--config", type=Path,
+                help="only for weights of the original program (its config.json) or of Darknet (its .cfg)",
+            )  # fmt: skip
+        if name in ("predict", "evaluate"):
+            sub.add_argument("--engine", choices=("auto", "keras", "onnx", "openvino"), default="auto")
+            sub.add_argument("--threshold", type=_score, help="the least score; default: the one stored in the weights")
+        return sub
+
+    sub = command("init", "Write a starting config.json for a data folder, or for an example set.", "my_data")
+    sub.add_argument("folder", type=Path, nargs="?", metavar="DATA_FOLDER")
+
+    sub = command(
+        "check", "Check the data, and show what training would make of it.", "--preview sheet.png", config=True
+    )
+    sub.add_argument("--json", type=Path, metavar="FILE", help="write the training boxes as loaded")
+    sub.add_argument("--preview", type=Path, metavar="FILE.png", help="draw a sheet of augmented pictures")
+
+    sub = command("anchors", "Fit anchors to the data, for the backend's grid.", "-c config.json -a 5", config=True)
+    sub.add_argument("-a", "--anchors", type=_count, default=5, help="how many; default: 5")
+
+    mode = command("train", "Train a detector.", "-c config.json", config=True).add_mutually_exclusive_group()
+    mode.add_argument("--resume", action="store_true", help="continue the last run from its last epoch")
+    mode.add_argument("--overfit", action="store_true", help="fit one batch, and draw targets beside predictions")
+
+    sub = command("predict", "Find objects in pictures or video.", "-w weights.h5 -i photo.jpg", weights=True)
+    sub.add_argument("-i", "--input", required=True, help="a picture, a folder, a video or a camera's number")
+    sub.add_argument("-o", "--output", type=Path, metavar="FOLDER", help="default: beside the input")
+    sub.add_argument("--jsonl", type=Path, metavar="FILE", help="write a line of boxes for each picture or frame")
+    sub.add_argument("--no-draw", action="store_true", help="write no pictures or video")
+    sub.add_argument("--save-labels", choices=("voc", "yolo", "coco"), help="write the boxes as annotations")
+    sub.add_argument("--show", action="store_true", help="show the result in a window; q ends it")
+
+    example = "-w weights.h5 --images test/images --annotations test/annotations"
+    sub = command("evaluate", "Score a model on labelled pictures.", example, weights=True)
+    sub.add_argument("--images", type=Path, required=True, metavar="FOLDER")
+    sub.add_argument("--annotations", type=Path, required=True, metavar="PATH")
+    sub.add_argument("--report", type=Path, metavar="FILE.html", help="write curves, errors and suspect labels")
+    sub.add_argument("--voc07", action="store_true", help="give AP50 as VOC07's mean over 11 recall levels")
+
+    sub = command(
+        "export", "Write a model for another runtime.", "-w weights.h5 --format onnx -o model.onnx", weights=True
+    )
+    sub.add_argument("--format", required=True, choices=("onnx", "openvino", "litert", "savedmodel", "h5"))
+    sub.add_argument("-o", "--output", type=Path, required=True, metavar="PATH")
+    sub.add_argument("--int8", type=Path, metavar="FOLDER", help="quantise, calibrating on these pictures")
+    return parser

@@ -1,0 +1,52 @@
+"""`yolo2 export`."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from keras_yolo2.cli.shell import check_output, command_line, load_keras, native_logs_hidden
+from keras_yolo2.errors import UserError
+from keras_yolo2.files import check_writable
+from keras_yolo2.inference.engines import DESCRIPTION_FILE, is_export
+from keras_yolo2.terminal import ProgressBar, say
+from keras_yolo2.weights.load import load_weights
+
+SUFFIXES = {"onnx": ".onnx", "openvino": ".xml", "litert": ".tflite"}
+
+
+def run(arguments: Namespace) -> None:
+    kind = arguments.format
+    if arguments.int8 and kind not in SUFFIXES:
+        raise UserError(f"--int8 works with these formats: {', '.join(SUFFIXES)}.")
+    if is_export(arguments.weights):
+        raise UserError(f"{arguments.weights} is an export already. Give the .h5 file that it came from.")
+    weights = load_weights(arguments.weights, arguments.conf)
+    path = _target(arguments)
+    with ProgressBar(f"Writing and checking {path}"):
+        load_keras()
+        from keras_yolo2.inference.export import export
+
+        with native_logs_hidden():
+            error = export(weights, kind, path, arguments.int8)
+    say(f"Wrote {path}. Its raw output is within {error:.2%} of the Keras model's.")
+    if arguments.int8:
+        say("Quantising can cost accuracy: compare both with `yolo2 evaluate`.")
+    say(f"Next: {command_line('predict', '-w', path, '-i', 'PICTURE')}")
+
+
+def _target(arguments: Namespace) -> Path:
+    path, suffix = arguments.output, SUFFIXES.get(arguments.format)
+    if arguments.format == "savedmodel":
+        is_ours = (path / "assets.extra" / DESCRIPTION_FILE).is_file()
+        own = {"assets", "assets.extra", "variables", "saved_model.pb", "fingerprint.pb"} if is_ours else set()
+        if path.is_file() or (path.is_dir() and {entry.name for entry in path.iterdir()} - own):
+            raise UserError(f"{path} exists and holds other files than an earlier export. Choose another name.")
+        path = path.absolute()
+        check_writable(path.with_name(f"{path.name}.draft"))
+        return path
+    if suffix and path.suffix.lower() != suffix:
+        raise UserError(f"-o: the name of an {arguments.format} export must end with {suffix}.")
+    for written in (path, path.with_suffix(".bin")) if suffix == ".xml" else (path,):
+        check_output(written, arguments.weights, arguments.conf)
+    if not suffix and path.exists():
+        raise UserError(f"{path} exists, and weights are never overwritten. Choose another name.")
+    return path

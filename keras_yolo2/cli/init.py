@@ -1,0 +1,30 @@
+"""`yolo2 init`."""
+
+import json
+from argparse import Namespace
+from pathlib import Path
+
+from keras_yolo2.cli.shell import command_line
+from keras_yolo2.config import starting_config, write_schema
+from keras_yolo2.errors import UserError
+from keras_yolo2.example import write_example
+from keras_yolo2.files import write_durably
+from keras_yolo2.preprocessing.layout import find_layout
+from keras_yolo2.terminal import say
+
+
+def run(arguments: Namespace) -> None:
+    path, folder = Path("config.json"), arguments.folder
+    if path.exists():
+        raise UserError(f"{path} exists and is not replaced. Edit it, or run this in another folder.")
+    if folder is None:
+        folder = Path("examples", "sky")
+        if not folder.exists():
+            write_example(folder)
+    train, valid = find_layout(folder)
+    config = starting_config(train, valid)
+    write_durably(path, (json.dumps(config, indent=2, ensure_ascii=False) + "\n").encode())
+    if not Path(config["$schema"]).exists():
+        write_schema(Path(config["$schema"]))
+    say(f"Wrote {path}, for the pictures in {train[0]} and the annotations in {train[1]}.")
+    say(f"Next: {command_line('train', '-c', path)}")

@@ -1,0 +1,92 @@
+"""Boxes and labels on pictures."""
+
+import colorsys
+import math
+from collections.abc import Iterable, Sequence
+from functools import cache, lru_cache
+
+import cv2
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from keras_yolo2.boxes import Detections
+
+Colour = tuple[int, int, int]  # BGR
+TRUE_COLOUR, FOUND_COLOUR, IGNORED_COLOUR = (90, 220, 60), (255, 120, 255), (190, 190, 190)
+
+
+def class_colour(class_id: int) -> Colour:
+    """Light enough for black text. Golden-ratio steps keep neighbouring classes apart."""
+    red, green, blue = colorsys.hsv_to_rgb((0.36 + 0.618 * class_id) % 1, 0.65, 1)
+    return int(255 * blue), int(255 * green), int(255 * red)
+
+
+def draw_detections(image: np.ndarray, detections: Detections, colour: Colour | None = None) -> np.ndarray:
+    """Draw in place on a BGR picture, and return it."""
+    captions = [(label, f"{score:.2f}") for label, score, _ in detections]
+    colours = [colour or class_colour(index) for index in detections.class_id.tolist()]
+    return draw_boxes(image, detections.xyxy[::-1], captions[::-1], colours[::-1])  # the strongest on top
+
+
+def draw_boxes(
+    image: np.ndarray, xyxy: np.ndarray, captions: Sequence[Iterable[str]], colours: Sequence[Colour]
+) -> np.ndarray:
+    extent = math.sqrt(image.shape[0] * image.shape[1])
+    corners = xyxy.round().astype(int).tolist()
+    for (left, top, right, bottom), colour in zip(corners, colours, strict=True):
+        thickness = max(1, min(round(extent / 300), min(right - left, bottom - top) // 8))
+        cv2.rectangle(image, (left, top), (right, bottom), colour, thickness)
+    for (left, top, right, bottom), words, colour in zip(corners, captions, colours, strict=True):
+        # Small boxes get small text, so that a crowd stays visible.
+        size = max(11, min(round(extent / 40), 4 * (max(right - left, bottom - top) // 12)))
+        if tags := [_tag(word, size, colour) for word in words]:
+            tag = np.hstack(tags)[: image.shape[0], : image.shape[1]]
+            height, width = tag.shape[:2]
+            y = min(max(top - height if top >= height else top, 0), image.shape[0] - height)
+            x = max(min(left, image.shape[1] - width), 0)
+            image[y : y + height, x : x + width] = tag
+    return image
+
+
+def contact_sheet(images: Sequence[np.ndarray], columns: int) -> np.ndarray:
+    """Pictures of one size in rows, with white between them."""
+    framed = [np.pad(image, ((3, 3), (3, 3), (0, 0)), constant_values=255) for image in images]
+    framed += [np.full_like(framed[0], 255)] * (-len(framed) % columns)
+    return np.vstack([np.hstack(framed[start : start + columns]) for start in range(0, len(framed), columns)])
+
+
+@lru_cache(maxsize=4096)
+def _tag(text: str, size: int, colour: Colour) -> np.ndarray:
+    text = " ".join(text.split())[:80]
+    font, margin = _font(None if text.isascii() else font_for(text), size), max(2, size // 6)
+    tag = Image.new("RGB", (math.ceil(font.getlength(text)) + 2 * margin, round(1.3 * size)), colour)
+    ImageDraw.Draw(tag).text((margin, size), text, fill="black", font=font, anchor="ls")
+    return np.asarray(tag)
+
+
+@cache
+def _font(path: str | None, size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    return ImageFont.truetype(path, size) if path else ImageFont.load_default(size)
+
+
+@cache
+def font_for(text: str) -> str | None:
+    """The plainest font on this system that has every letter of the text."""
+    from matplotlib import font_manager, ft2font, get_data_path
+
+    def ornament(path: str) -> tuple[int, bool, str]:
+        name = path.lower()
+        return (
+            sum(word in name for word in ("bold", "italic", "oblique", "mono", "serif", "light")),
+            "sans" not in name,
+            name,
+        )
+
+    for path in [f"{get_data_path()}/fonts/ttf/DejaVuSans.ttf", *sorted(font_manager.findSystemFonts(), key=ornament)]:
+        try:
+            font = ft2font.FT2Font(path)
+        except (OSError, RuntimeError):
+            continue
+        if font.scalable and all(font.get_char_index(ord(letter)) for letter in text):
+            return path
+    return None

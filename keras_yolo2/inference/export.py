@@ -1,0 +1,139 @@
+"""Writing a model for other runtimes. Each export is run against the Keras model before it gets its name."""
+
+import contextlib
+import io
+import logging
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from keras_yolo2.backend.keras_model import KerasEngine, prediction_model
+from keras_yolo2.description import Description, Weights
+from keras_yolo2.errors import UserError
+from keras_yolo2.inference.detector import network_input
+from keras_yolo2.inference.engines import DESCRIPTION_FILE, open_model
+from keras_yolo2.inference.onnx_graph import build_onnx
+from keras_yolo2.inference.runtimes import import_extra, import_onnxruntime, import_openvino
+from keras_yolo2.network import IMAGE
+from keras_yolo2.pictures import find_pictures, is_drawn, read_picture, resize
+from keras_yolo2.weights.native import FORMAT, dump_description, save_weights
+
+CALIBRATION_PICTURES = 64
+# The root mean square error that is accepted, as a share of the output's spread.
+FLOAT_TOLERANCE, BFLOAT_TOLERANCE, INT8_TOLERANCE = 1e-3, 0.05, 0.25
+
+
+def export(weights: Weights, kind: str, path: Path, calibration: Path | None = None) -> float:
+    """Returns the export's error against Keras."""
+    description = weights.description
+    samples = _calibration_inputs(calibration, description) if calibration else None
+    writer = {"onnx": _onnx, "openvino": _openvino, "litert": _litert, "savedmodel": _savedmodel, "h5": _h5}[kind]
+    with tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as folder:
+        draft = Path(folder, path.name)
+        writer(weights, draft, samples)
+        probe = np.concatenate(samples[:4]) if samples else _test_pattern(description)
+        expected = KerasEngine(weights)(probe)
+        actual = open_model(draft, "onnx" if kind in ("onnx", "h5") else "auto", None, streams=False)[1](probe)
+        error = float(np.sqrt(np.square(actual - expected).mean()) / expected.std())
+        in_bfloat = kind == "openvino" and description.precision == "mixed_bfloat16"
+        if not error < (INT8_TOLERANCE if samples else BFLOAT_TOLERANCE if in_bfloat else FLOAT_TOLERANCE):
+            cure = " Export it without --int8." if samples else ""
+            raise UserError(f"{path} was not written: its output is {error:.1%} off the Keras model's.{cure}")
+        if path.is_dir():
+            shutil.rmtree(path)
+        for made in Path(folder).iterdir():
+            made.replace(path.with_name(made.name))
+    return error
+
+
+def _test_pattern(description: Description) -> np.ndarray:
+    coarse = np.random.default_rng(0).integers(256, size=(12, 12, 3), dtype=np.uint8)
+    return description.normalization(cv2.resize(coarse, description.input_size[::-1]))[None]
+
+
+def _calibration_inputs(folder: Path, description: Description) -> list[np.ndarray]:
+    paths = [path for path in find_pictures(folder) if not is_drawn(path)]
+    if not paths:
+        raise UserError(f"--int8: {folder} holds no pictures.")
+    rng, inputs = np.random.default_rng(0), []
+    for index in rng.permutation(len(paths))[:CALIBRATION_PICTURES]:
+        image = read_picture(paths[index])
+        size = description.scaled_size((image.shape[1], image.shape[0]))
+        windows = description.windows(size)
+        inputs.append(network_input(resize(image, size), windows[rng.integers(len(windows))], description))
+    return inputs
+
+
+def _h5(weights: Weights, path: Path, samples: list[np.ndarray] | None) -> None:
+    save_weights(path, weights)
+
+
+def _onnx(weights: Weights, path: Path, samples: list[np.ndarray] | None) -> None:
+    model = build_onnx(weights)
+    if not samples:
+        path.write_bytes(model.SerializeToString())
+        return
+    import_onnxruntime()
+    from onnxruntime import quantization
+
+    class Reader(quantization.CalibrationDataReader):
+        feeds = iter(samples or ())
+
+        def get_next(self) -> dict[str, np.ndarray] | None:
+            return next(({IMAGE: sample} for sample in self.feeds), None)
+
+    # The head's outputs are coordinates, which 256 levels would blur.
+    head = [node.name for node in model.graph.node[-3:]]
+    logging.disable(logging.WARNING)
+    try:
+        quantization.quantize_static(
+            model, path, Reader(), per_channel=True, activation_type=quantization.QuantType.QUInt8,
+            nodes_to_exclude=head, extra_options={"CalibMovingAverage": True},
+        )  # fmt: skip
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def _openvino(weights: Weights, path: Path, samples: list[np.ndarray] | None) -> None:
+    openvino, graph = import_openvino(), path.with_suffix(".onnx")
+    _onnx(weights, graph, samples)
+    model = openvino.Core().read_model(graph.read_bytes())
+    graph.unlink()
+    model.set_rt_info(dump_description(weights.description), [FORMAT])
+    openvino.save_model(model, path, compress_to_fp16=False)
+
+
+def _savedmodel(weights: Weights, path: Path, samples: list[np.ndarray] | None, batch: int | None = None) -> None:
+    import keras
+
+    if keras.backend.backend() != "tensorflow":
+        raise UserError("This format needs KERAS_BACKEND=tensorflow.")
+    signature = [keras.InputSpec("float32", (batch, *weights.description.input_size, 3), name=IMAGE)]
+    prediction_model(weights).export(str(path), verbose=False, input_signature=signature)
+    (path / "assets.extra").mkdir()
+    (path / "assets.extra" / DESCRIPTION_FILE).write_text(dump_description(weights.description), encoding="utf-8")
+
+
+def _litert(weights: Weights, path: Path, samples: list[np.ndarray] | None) -> None:
+    import_extra("ai_edge_litert", "litert")
+    import tensorflow as tf
+
+    def feeds() -> Iterator[list[Any]]:
+        return ([sample] for sample in samples or ())
+
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
+        _savedmodel(weights, Path(folder, "model"), None, batch=1)
+        converter = tf.lite.TFLiteConverter.from_saved_model(str(Path(folder, "model")))
+        converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
+        if samples:
+            converter.optimizations, converter.representative_dataset = [tf.lite.Optimize.DEFAULT], feeds
+        path.write_bytes(converter.convert())
+    # LiteRT's own way to attach files is a zip archive after the model.
+    with zipfile.ZipFile(path, "a") as attachments:
+        attachments.writestr(DESCRIPTION_FILE, dump_description(weights.description))

@@ -1,0 +1,53 @@
+"""All that a training run starts from."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Self
+
+from keras_yolo2.backend import BaseFeatureExtractor
+from keras_yolo2.config import Config
+from keras_yolo2.description import Weights
+from keras_yolo2.network import Arrays
+from keras_yolo2.preprocessing.dataset import Picture
+from keras_yolo2.run import Run, Standing
+
+SGD_RATE = 1e-3
+
+
+@dataclass(frozen=True)
+class Job:
+    """A new run has no `run` and no `variables` yet."""
+
+    config: Config
+    start: Weights
+    standing: Standing
+    train: list[Picture]
+    valid: list[Picture]
+    run: Run | None = None
+    variables: Arrays | None = None
+
+    @classmethod
+    def new(
+        cls,
+        config: Config,
+        backend: type[BaseFeatureExtractor],
+        start: Weights,
+        pretrained: Collection[str],
+        train: list[Picture],
+        valid: list[Picture],
+    ) -> Self:
+        """With the choices made from the data and the backend written into the config."""
+        description, settings = start.description, config.train
+        model = {
+            "labels": list(description.labels),
+            "input_size": description.input_size,
+            "anchors": [side for anchor in description.anchors for side in anchor],
+        }
+        defaults = {
+            "freeze": backend.frozen_stride if settings.freeze == "auto" else settings.freeze,
+            "learning_rate": settings.learning_rate
+            or (SGD_RATE if settings.optimizer == "sgd" else backend.learning_rate),
+        }
+        sections = {"model": config.model.model_copy(update=model), "train": settings.model_copy(update=defaults)}
+        standing = Standing(sorted(pretrained), [str(picture.path) for picture in valid])
+        return cls(config.model_copy(update=sections), start, standing, train, valid)

@@ -1,0 +1,1 @@
+"""The original program's data structures, as views of ours."""

@@ -1,0 +1,227 @@
+import json
+import re
+import shutil
+import struct
+import subprocess
+import sys
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from keras_yolo2 import Detections, Detector, UserError
+from keras_yolo2.boxes import box_area, clip_boxes, pairwise_iou
+from keras_yolo2.drawing import draw_detections, font_for
+from keras_yolo2.inference.decoding import suppress
+from keras_yolo2.inference.tiling import merge_tiles
+from keras_yolo2.preprocessing.dataset import load_dataset
+from keras_yolo2.weights.native import read_native
+from tests.support import ROOT, blocks, random_model, write
+
+IMAGE, BOXES = blocks(np.random.default_rng(7))
+
+
+def assert_found(detections, offset=(0, 0), tolerance=5):
+    expected = [(name, pytest.approx(np.add(box, offset * 2).tolist(), abs=tolerance)) for name, *box in sorted(BOXES)]
+    assert [(name, box) for name, _, box in sorted(detections)] == expected
+
+
+@pytest.fixture
+def folder(tmp_path):
+    for name in ("a.png", "sub/a.png", "é b.JPEG"):
+        write(tmp_path / "in" / name, cv2.imencode(".png", IMAGE)[1].tobytes())
+    return tmp_path / "in"
+
+
+@pytest.mark.parametrize("engine", ["auto", "keras", "onnx", "openvino"])
+def test_every_engine_finds_the_objects(trained, engine):
+    assert_found(Detector(trained.weights, engine)(IMAGE))
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "int8"),
+    [
+        ("onnx", "m.onnx", False), ("onnx", "m.onnx", True), ("openvino", "m.xml", False), ("openvino", "m.xml", True),
+        ("litert", "m.tflite", False), ("litert", "m.tflite", True), ("savedmodel", "m", False),
+    ],
+)  # fmt: skip
+def test_exports_stand_alone(trained, data, tmp_path, yolo2, kind, name, int8):
+    result = yolo2(
+        "export", "-w", trained.weights, "--format", kind, "-o", tmp_path / name, *["--int8", data / "images"] * int8
+    )
+    assert result.status == 0, result.err
+    detector = Detector(tmp_path / name)
+    assert detector.description == read_native(trained.weights).description
+    assert_found(detector(IMAGE), tolerance=6)
+
+
+def test_an_export_that_differs_is_not_written(trained, tmp_path, yolo2, monkeypatch):
+    monkeypatch.setattr("keras_yolo2.inference.onnx_graph._Builder.activate", lambda _, x, layer: x)
+    assert yolo2("export", "-w", trained.weights, "--format", "onnx", "-o", tmp_path / "m.onnx").status == 2
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_the_docs_onnx_lines_run(trained, tmp_path, yolo2):
+    yolo2("export", "-w", trained.weights, "--format", "onnx", "-o", tmp_path / "model.onnx")
+    cv2.imwrite(str(tmp_path / "photo.jpg"), IMAGE)
+    blocks_of_code = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs" / "prediction.md").read_text(encoding="utf-8"), re.S
+    )
+    code = next(block for block in blocks_of_code if "onnxruntime" in block)
+    name, _, *box = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True).split()
+    assert [float(value) for value in box] == pytest.approx({b[0]: b[1:] for b in BOXES}[name], abs=6)
+
+
+def test_runtimes_load_with_their_usage_reports_off(trained):
+    code = (
+        "import os, sys; os.environ.pop('ORT_DISABLE_TELEMETRY'); from keras_yolo2 import Detector;"
+        "Detector(sys.argv[1], 'openvino'); Detector(sys.argv[1], 'onnx');"
+        "print(os.environ['ORT_DISABLE_TELEMETRY'], 'openvino_telemetry' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code, trained.weights], text=True).split() == ["1", "False"]
+
+
+def test_a_folder_goes_on_past_a_bad_picture_and_skips_its_own_outputs(trained, folder, yolo2):
+    write(folder / "bad.jpg", b"")
+    for _ in range(2):
+        result = yolo2("predict", "-w", trained.weights, "-i", folder, "--jsonl", folder / "out.jsonl")
+        assert (result.status, "bad.jpg" in result.err, "6 boxes are found in 3 pictures" in result.out) == (
+            1,
+            True,
+            True,
+        )
+    assert len((folder / "out.jsonl").read_text().splitlines()) == len(list(folder.rglob("*_detected*"))) == 3
+
+
+@pytest.mark.parametrize("kind", ["voc", "yolo", "coco"])
+def test_saved_labels_read_back_and_replace_nothing(trained, folder, yolo2, kind):
+    arguments = "predict", "-w", trained.weights, "-i", folder, "--no-draw", "--save-labels", kind
+    assert yolo2(*arguments).status == 0
+    data = load_dataset(folder, folder)
+    assert (len(data.pictures), data.warnings) == (3, [])
+    for picture in data.pictures:
+        assert_found(Detections(picture.xyxy, np.ones(2), picture.class_id, data.labels))
+    before = {path: path.read_bytes() for path in folder.rglob("*.*")}
+    yolo2(*arguments, "--threshold", 1)
+    assert {path: path.read_bytes() for path in folder.rglob("*.*")} == before
+
+
+def test_mistakes_end_with_status_2(trained, folder, tmp_path, yolo2):
+    weights, picture = shutil.copy(trained.weights, tmp_path / "w.h5"), folder / "a.png"
+    cut = write(tmp_path / "cut.h5", trained.weights.read_bytes()[:-100])
+    for model, source, *more, expected in [
+        (weights, "gone.jpg", "gone.jpg"), ("gone.h5", picture, "gone.h5"), (cut, picture, "cut short"),
+        (picture, picture, "not a weights file"), (weights, weights, "not a readable picture"),
+        (weights, write(tmp_path / "v.mp4", "text"), "not a readable video"),
+        (weights, picture, "--jsonl", weights, "input"),
+        (write(tmp_path / "m.onnx", "text"), picture, "yolo2 export"),
+    ]:  # fmt: skip
+        result = yolo2("predict", "-w", model, "-i", source, *more)
+        assert (result.status, expected in result.err, result.err.count("\n")) == (2, True, 1), result.err
+
+
+def write_video(path, frames, codec="mp4v"):
+    writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*codec), 12.5, frames[0].shape[1::-1])
+    for frame in frames:
+        writer.write(frame)
+    writer.release()
+    return path
+
+
+def read_video(path):
+    capture = cv2.VideoCapture(str(path))
+    return capture.get(cv2.CAP_PROP_FPS), [frame.shape for frame in iter_frames(capture)]
+
+
+def iter_frames(capture):
+    while (frame := capture.read()[1]) is not None:
+        yield frame
+
+
+@pytest.mark.parametrize(("suffix", "codec"), [(".MP4", "mp4v"), (".avi", "MJPG"), (".mkv", "mp4v"), (".webm", "VP80")])
+def test_video_keeps_its_rate_size_and_every_frame(trained, tmp_path, yolo2, suffix, codec):
+    video = write_video(tmp_path / f"v{suffix}", [IMAGE if n % 2 else 0 * IMAGE + 115 for n in range(11)], codec)
+    assert yolo2("predict", "-w", trained.weights, "-i", video, "--jsonl", tmp_path / "v.jsonl").status == 0
+    assert read_video(tmp_path / f"v_detected{suffix}") == (12.5, [IMAGE.shape] * 11)
+    lines = map(json.loads, (tmp_path / "v.jsonl").read_text().splitlines())
+    assert [(line["frame"], len(line["detections"])) for line in lines] == [(n, 2 * (n % 2)) for n in range(11)]
+
+
+def test_a_phones_rotated_video_comes_out_upright(trained, tmp_path, yolo2):
+    content = bytearray(write_video(tmp_path / "v.mp4", [np.ascontiguousarray(np.rot90(IMAGE))] * 3).read_bytes())
+    matrix = content.index(b"tkhd") + 44
+    content[matrix : matrix + 20] = struct.pack(">5i", 0, 65536, 0, -65536, 0)
+    yolo2("predict", "-w", trained.weights, "-i", write(tmp_path / "v.mp4", bytes(content)))
+    assert read_video(tmp_path / "v_detected.mp4")[1] == [IMAGE.shape] * 3
+
+
+def test_a_camera_is_shown_until_q(trained, tmp_path, yolo2, monkeypatch):
+    capture, keys, shown = (
+        cv2.VideoCapture(str(write_video(tmp_path / "v.mp4", [IMAGE] * 9))),
+        iter([-1, -1, ord("q")]),
+        [],
+    )
+    monkeypatch.setenv("DISPLAY", "none")
+    monkeypatch.setattr(cv2, "VideoCapture", {0: capture}.get)
+    monkeypatch.setattr(cv2, "imshow", lambda _, frame: shown.append(frame))
+    monkeypatch.setattr(cv2, "waitKey", lambda _: next(keys))
+    assert "6 boxes are found in 3 frames" in yolo2("predict", "-w", trained.weights, "-i", 0, "--show").out
+    assert len(shown) == 3
+
+
+@pytest.mark.parametrize(
+    ("options", "size", "offset"),
+    [({"tile_size": 128}, (400, 300), (85, 60)), ({"letterbox": True}, (128, 96), (0, 0))],
+)
+def test_tiles_and_letterboxes_map_back_to_the_picture(trained, options, size, offset):
+    weights, scene = read_native(trained.weights), np.full((size[1], size[0], 3), 115, np.uint8)
+    scene[offset[1] : offset[1] + 96, offset[0] : offset[0] + 128] = IMAGE
+    description = replace(weights.description, input_size=(128, 128), **options)
+    assert_found(Detector(replace(weights, description=description), "onnx")(scene), offset, tolerance=6)
+
+
+@given(st.integers(0, 400), st.integers(0, 250), st.integers(10, 200), st.integers(10, 150))
+def test_an_object_across_seams_is_merged_into_one_box(x, y, width, height):
+    windows, box = (
+        random_model(tile_size=96).description.windows((600, 400)),
+        np.array([[x, y, x + width, y + height]], float),
+    )
+    pieces = [clip_boxes(box, window) for window in windows]
+    pieces = [piece[box_area(piece) > 0] for piece in pieces]
+    merged = merge_tiles([(piece, np.ones(len(piece)), np.zeros(len(piece), int)) for piece in pieces], windows, 0.5)[0]
+    assert merged.tolist() == box.tolist()
+
+
+@given(st.integers(0, 10**6))
+def test_suppression_equals_the_plain_loop(seed):
+    rng = np.random.default_rng(seed)
+    corners, score, class_id = rng.uniform(0, 20, (40, 2)), rng.random(40), rng.integers(3, size=40)
+    xyxy, kept = np.hstack([corners, corners + rng.uniform(5, 20, (40, 2))]), []
+    for index in np.argsort(-score):
+        if not any(class_id[k] == class_id[index] and pairwise_iou(xyxy[[k]], xyxy[[index]]) > 0.4 for k in kept):
+            kept.append(index)
+    assert suppress(xyxy, score, class_id, 0.4).tolist() == kept
+
+
+def test_arrays_of_other_kinds(trained):
+    detector = Detector(trained.weights, "onnx")
+    assert_found(detector(cv2.cvtColor(IMAGE, cv2.COLOR_BGR2BGRA)))
+    assert_found(detector(IMAGE[..., ::-1].copy()[..., ::-1]))
+    assert len(detector(np.full((9, 9), 115, np.uint8))) == 0
+    for wrong in (None, IMAGE / 255, IMAGE[None]):
+        with pytest.raises(UserError):
+            detector(wrong)
+
+
+def test_labels_in_other_scripts_get_their_own_letters():
+    def drawn(label):
+        return draw_detections(
+            np.zeros((200, 200, 3), np.uint8),
+            Detections(np.array([[0.0, 0, 90, 90]]), np.ones(1), np.zeros(1, int), [label]),
+        )
+
+    assert font_for("Кошка") is not None
+    assert (drawn("Кошка") != drawn("Мышка")).any()
