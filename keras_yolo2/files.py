@@ -45,15 +45,24 @@ def read_text(path: Path, limit: int = 16 * MEGABYTE) -> str:
         raise UserError(f"{path}: not UTF-8 text. Save it as UTF-8.") from error
 
 
+def _is_stream(path: Path) -> bool:
+    """A pipe or a device, such as /dev/stdout, which must be written to and not replaced."""
+    return path.is_fifo() or path.is_char_device()
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary name that becomes `path` on success, so that `path` is never half written."""
-    temporary = path.with_name(f".{secrets.token_hex(6)}{path.suffix}")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        if _is_stream(path):
+            yield path
+            return
+        real = path.resolve() if path.is_symlink() else path
+        real.parent.mkdir(parents=True, exist_ok=True)
+        temporary = real.with_name(f".{secrets.token_hex(6)}{path.suffix}")
         try:
             yield temporary
-            temporary.replace(path)
+            temporary.replace(real)
         finally:
             temporary.unlink(missing_ok=True)
     except OSError as error:
@@ -65,12 +74,15 @@ def write_durably(path: Path, data: bytes | memoryview) -> None:
     with replacing(path) as temporary, temporary.open("wb") as file:
         file.write(data)
         file.flush()
-        os.fsync(file.fileno())
+        if temporary.is_file():
+            os.fsync(file.fileno())
 
 
 def check_writable(path: Path) -> None:
     if path.is_dir():
         raise UserError(f"Cannot write {path}: it is a folder. Give a file name.")
+    if _is_stream(path):
+        return
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=path.parent).close()

@@ -210,3 +210,12 @@ def test_init_finds_the_usual_layouts(tmp_path, case, expected):
     train, _ = find_layout(tmp_path)
     assert train == tuple(tmp_path / part for part in expected)
     assert load_dataset(*train).counts().sum() == 3
+
+
+def test_bare_class_ids_mean_the_same_against_the_labels_they_gave(tmp_path):
+    write_noise(tmp_path / "images" / "a.png")
+    write(tmp_path / "annotations" / "a.txt", f"2{ROW[1:]}\n10{ROW[1:]}")
+    first = load(tmp_path)
+    again = load(tmp_path, first.labels)
+    again.require_objects(tmp_path)
+    assert [[data.labels[c] for c in data.pictures[0].class_id] for data in (first, again)] == [["2", "10"]] * 2

@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import shutil
 import struct
@@ -225,3 +226,12 @@ def test_labels_in_other_scripts_get_their_own_letters():
 
     assert font_for("Кошка") is not None
     assert (drawn("Кошка") != drawn("Мышка")).any()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a named pipe")
+def test_json_lines_can_go_to_a_pipe(trained, folder, yolo2):
+    os.mkfifo(folder / "pipe")
+    reader = os.open(folder / "pipe", os.O_RDONLY | os.O_NONBLOCK)
+    yolo2("predict", "-w", trained.weights, "-i", folder / "a.png", "--jsonl", folder / "pipe")
+    assert (len(json.loads(os.read(reader, 9999))["detections"]), (folder / "pipe").is_fifo()) == (2, True)
+    os.close(reader)

@@ -93,7 +93,7 @@ def _predict_pictures(source: Path, arguments: Namespace, record: Record) -> int
     if not arguments.no_draw:
         check_writable(folder / f"{paths[0].stem}{DRAWN_MARK}")
     labeller = arguments.save_labels and LabelWriter(arguments.save_labels, folder, detector.labels)
-    stems, inputs = Counter(path.with_suffix("") for path in paths), {path.absolute() for path in paths}
+    stems = Counter(path.with_suffix("") for path in paths)
 
     def drawn_path(path: Path) -> Path:
         return folder / path.relative_to(root).with_stem(path.stem + DRAWN_MARK)
@@ -105,8 +105,6 @@ def _predict_pictures(source: Path, arguments: Namespace, record: Record) -> int
             if arguments.show or not arguments.no_draw:
                 draw_detections(image, detections)
             if not arguments.no_draw:
-                if drawn_path(path).absolute() in inputs:
-                    raise UserError(f"{drawn_path(path)} is an input, and is not overwritten.")
                 write_picture(drawn_path(path), image)
         except UserError as error:
             return error
@@ -174,6 +172,8 @@ def _predict_video(video: Video, arguments: Namespace, record: Record) -> int:
             bar.update(frames, video.stated_length)
             if arguments.show and not _show(frame, wait=1):
                 break
+    if not arguments.show and frames < 0.9 * (video.stated_length or 0):
+        warn(f"{source} states {video.stated_length} frames, but only {frames} could be read. It may be cut short.")
     say(f"{boxes} boxes are found in {frames} frames")
     if target:
         say(f"Wrote {target}")

@@ -1,6 +1,6 @@
 """Running a detector over labelled pictures."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from keras_yolo2.boxes import Detections
 from keras_yolo2.errors import UserError
@@ -11,24 +11,22 @@ from keras_yolo2.preprocessing.dataset import Picture
 from keras_yolo2.threads import core_count, map_ahead
 
 
-def detect_all(detector: Detector, pictures: list[Picture], cache: PictureCache) -> Iterator[Detections | None]:
-    """None stands for a picture that can no longer be read."""
-
-    def detect(picture: Picture) -> Detections | None:
-        image = cache.get(picture)
-        return None if image is None else detector.detect_scaled(image, picture.size, WEAKEST_SCORE)
-
-    return map_ahead(detect, pictures, core_count(), 2 * core_count())
-
-
 def evaluate(
     detector: Detector,
     pictures: list[Picture],
     cache: PictureCache | None = None,
     advance: Callable[[int, int], None] | None = None,
 ) -> Evaluation:
+    """With a cache, a picture that can no longer be read is left out. Without one, all is exactly as in `predict`."""
+
+    def detect(picture: Picture) -> Detections | None:
+        if cache is None:
+            return detector(picture.path, WEAKEST_SCORE)
+        image = cache.get(picture)
+        return None if image is None else detector.detect_scaled(image, picture.size, WEAKEST_SCORE)
+
     results = {}
-    found = detect_all(detector, pictures, cache or PictureCache(detector.description, budget=0))
+    found = map_ahead(detect, pictures, core_count(), 2 * core_count())
     for done, (picture, detections) in enumerate(zip(pictures, found, strict=True), 1):
         if detections is not None:
             results[picture] = detections

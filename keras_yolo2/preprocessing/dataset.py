@@ -46,7 +46,7 @@ class Dataset:
         """Refuse to train a class that has nothing to learn from."""
         present = set(np.concatenate([picture.class_id for picture in self.pictures]).tolist())
         for index, label in enumerate(self.labels):
-            if index not in present:
+            if index not in present and label != str(index):
                 cure = nearest(label, self.seen.keys() - {label}) if self.seen.keys() - {label} else "Remove it."
                 raise UserError(f'model.labels: "{label}" has no annotations in {source}. {cure}')
         if not self.counts().any():
@@ -94,6 +94,9 @@ def load_dataset(
         )
 
     names = tuple(labels or sorted({box_label for *_, kept, _ in checked for box_label in kept}))
+    if any(record.is_numbered for record in paired.values()) and names and all(map(str.isdecimal, names)):
+        # Each id stays its own index, so that other files with no names read the same against this list.
+        names = tuple(map(str, range(max(map(int, names)) + 1)))
     ids = {label: index for index, label in enumerate(names)}
     pictures = [
         Picture(path, size, xyxy, np.array([ids[label] for label in kept], int), ignored, digest)

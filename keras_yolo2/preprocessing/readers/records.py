@@ -31,6 +31,7 @@ class Record:
     picture_name: str | None = None
     stated_size: tuple[float, float] | None = None
     in_fractions: bool = False
+    is_numbered: bool = False  # The labels are bare class ids.
     is_usable: bool = True  # False claims the picture, so that it is not mistaken for background.
 
 

@@ -13,6 +13,7 @@ from keras_yolo2.preprocessing.readers.records import MAX_FILE_SIZE, Box, Proble
 NAME_LISTS = ("classes.txt", "labels.txt", "_darknet.labels", "predefined_classes.txt")
 _NOT_LABELS = (*NAME_LISTS, "train.txt", "val.txt", "valid.txt", "test.txt", "trainval.txt")
 _LEVELS_ABOVE = 2
+_MOST_NUMBERED = 10_000
 _MOST_OVERHANG = 2  # Larger values are pixels.
 
 
@@ -32,7 +33,7 @@ def read_yolo(folder: Path, files: list[Path], labels: Sequence[str], problems: 
 
 
 def _read_file(path: Path, names: dict[int, str], has_keypoints: bool, problems: Problems) -> Record:
-    record = Record(path, in_fractions=True)
+    record = Record(path, in_fractions=True, is_numbered=not names)
     lines = [line.partition("#")[0].strip() for line in read_text(path, MAX_FILE_SIZE).splitlines()]
     for line_number, line in enumerate(lines, 1):
         if not line:
@@ -42,7 +43,7 @@ def _read_file(path: Path, names: dict[int, str], has_keypoints: bool, problems:
         class_id, *values = (number(field.rstrip(",")) for field in fields or [""])
         if len(values) < 4 or not class_id.is_integer() or line.lower().endswith(SUFFIXES):
             problems.add("Row is not `class cx cy w h`, dropped", where)
-        elif class_id < 0 or (names and class_id not in names):
+        elif class_id not in names if names else not 0 <= class_id < _MOST_NUMBERED:
             problems.add("Class id has no name, row dropped", f"{where[:-1]}, id {class_id:.0f})")
         else:
             corners = _corners(values[:4] if has_keypoints or len(values) == 5 else values, where)
