@@ -67,7 +67,7 @@ def measure(out: Path, counts: list[int], minutes: float) -> Iterator[tuple[obje
 def main() -> None:
     options = parser(__doc__, data=False)
     options.add_argument("--counts", type=int, nargs="+", default=[5000, 50000])
-    options.add_argument("--minutes", type=float, default=1.2, help="enough to fill the picture cache")
+    options.add_argument("--minutes", type=float, default=1, help="enough to fill the picture cache")
     given = options.parse_args()
     print_table(
         ("Command", "Pictures", "Seconds", "Pictures/s", "Peak MB"), measure(given.out, given.counts, given.minutes)

@@ -85,7 +85,7 @@ class ModelSettings(Section):
     """Width, height, width, height, ... in grid cells. Empty fits them to the data."""
     max_box_per_image: Annotated[int, Field(ge=1, le=100_000)] = 10
     """The least length of the true_boxes input. It grows as needed, so no object is lost."""
-    backend_weights: Literal["imagenet"] | OptionalPath = Field("imagenet", union_mode="left_to_right")
+    backend_weights: Literal["imagenet"] | OptionalPath = Field(default="imagenet", union_mode="left_to_right")
     """Where the extractor starts: "imagenet" where it has such weights, a file, or null for random."""
     tile_size: Annotated[int, Field(ge=32)] | None = None
     """Train and predict on overlapping tiles of this many pixels, for small objects in large pictures."""
@@ -213,7 +213,7 @@ class ValidSettings(Section):
 class Config(Section):
     older_names: ClassVar = {"$schema": "json_schema"}
 
-    json_schema: str | None = Field(None, exclude=True)
+    json_schema: str | None = Field(default=None, exclude=True)
     model: ModelSettings = ModelSettings.model_construct()
     train: TrainSettings
     valid: ValidSettings = ValidSettings.model_construct()
@@ -242,7 +242,8 @@ def parse_section(section: type[AnySection], given: Any, source: object) -> AnyS
 
 def _explain(error: ValidationError) -> str:
     problems = error.errors()
-    keys = {key for section in (Config, Augmentation, *SECTIONS.values()) for key in section.model_fields}
+    sections: list[type[Section]] = [Config, Augmentation, *SECTIONS.values()]
+    keys = {key for section in sections for key in section.model_fields}
     places = [".".join(str(part) for part in problem["loc"] if part in keys) for problem in problems]
     first, key = problems[0], places[0] or "top level"
     if first["type"] == "missing" and first["loc"][-1] in keys:

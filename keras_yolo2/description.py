@@ -13,6 +13,7 @@ from keras_yolo2.network import Arrays, Layer, Network
 from keras_yolo2.pictures import Size
 
 MAX_INPUT_SIDE = 4096
+MAX_LAYERS = 2000
 MAX_WEIGHTS = 500_000_000
 MAX_LAYER_OUTPUT = 2**29  # values for one picture
 MAX_TILE_ZOOM = 8
@@ -58,12 +59,15 @@ class Description:
     box_voting: bool = False
     precision: str = "float32"  # that it was trained in
     metrics: dict[str, float] = field(default_factory=dict)
+    history: tuple[dict[str, float], ...] = ()  # of the epochs that led to these weights
 
     def __post_init__(self) -> None:
         if not 0 < min(self.input_size) <= max(self.input_size) <= MAX_INPUT_SIDE:
             raise UserError(f"An input_size of {list(self.input_size)} is outside the limit of 1 to {MAX_INPUT_SIDE}.")
         if self.tile_size is not None and self.tile_size * MAX_TILE_ZOOM < max(self.input_size):
             raise UserError(f"A tile_size of {self.tile_size} is under the limit of input_size / {MAX_TILE_ZOOM}.")
+        if len(self.layers) > MAX_LAYERS:
+            raise UserError(f"The network is over the limit of {MAX_LAYERS:,} layers.")
         numbers = np.array([*self.anchors, *self.spans])
         if not (self.labels and self.layers and self.anchors) or len(self.spans) != len(self.anchors):
             raise UserError("The model lacks labels, layers or anchors.")

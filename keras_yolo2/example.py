@@ -7,6 +7,7 @@ import colorsys
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -66,8 +67,8 @@ def _landscape(rng: np.random.Generator, width: int, height: int) -> np.ndarray:
     low = _colour(rng.choice([0.08, 0.12, 0.52, 0.95]), rng.uniform(0.1, 0.4), 1)
     image = np.repeat(np.linspace(top, low, height)[:, None], width, axis=1).astype(np.uint8)
     clouds = cv2.resize(rng.random((7, 5), np.float32), (width, height), interpolation=cv2.INTER_CUBIC)
-    clouds += 0.25 * cv2.resize(rng.random((24, 20), np.float32), (width, height), interpolation=cv2.INTER_CUBIC)
-    cover = ((clouds - 0.75) * 1.6).clip(0, 0.75)[..., None]
+    wisps = cv2.resize(rng.random((24, 20), np.float32), (width, height), interpolation=cv2.INTER_CUBIC)
+    cover = ((clouds + 0.25 * wisps - 0.75) * 1.6).clip(0, 0.75)[..., None]
     image = (image * (1 - cover) + 255 * cover).astype(np.uint8)
     x, hue = np.linspace(0, width, 80), rng.uniform(0.2, 0.42)
     for depth in range(3):
@@ -85,7 +86,8 @@ def draw_scene(
     radii: tuple[float, float] = (24, 70),
 ) -> tuple[np.ndarray, Detections]:
     """A BGR picture of (width, height) with up to `most` objects, and their true boxes."""
-    image, boxes, classes = _landscape(rng, *size), np.empty((0, 4)), []
+    image, boxes = _landscape(rng, *size), np.empty((0, 4))
+    classes: list[int] = []
     for _ in range(rng.integers((most + 1) // 2, most + 1)):
         class_id, radius = int(rng.integers(len(LABELS))), rng.uniform(*radii)
         make, most_tilt = SHAPES[class_id]
@@ -101,11 +103,11 @@ def draw_scene(
     return image, Detections(boxes, np.ones(len(boxes)), np.array(classes, int), LABELS)
 
 
-def write_scenes(folder: Path, count: int, seed: int, **options: object) -> None:
+def write_scenes(folder: Path, count: int, seed: int, **options: Any) -> None:
     """`folder/images` and `folder/annotations`. `options` go to `draw_scene`."""
     rng, writer = np.random.default_rng(seed), LabelWriter("voc", folder / "annotations", LABELS)
     for number in range(count):
-        image, truth = draw_scene(rng, **options)  # type: ignore[arg-type]
+        image, truth = draw_scene(rng, **options)
         name = Path(f"sky_{number:03}.jpg")
         write_durably(
             folder / "images" / name, cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, 85])[1].tobytes()

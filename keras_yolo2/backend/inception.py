@@ -114,7 +114,7 @@ class Inception3Feature(BaseFeatureExtractor):
             return arrays
         convs = [layer for layer in self.network.layers if layer.has_weights]
         owners = {name.rpartition(".")[0] for name in arrays}
-        renames = {}
+        renames: dict[str, str | None] = {}
         for kind, ours in (("conv2d", [c.name for c in convs]), ("batch_normalization", [c.norm for c in convs])):
             theirs = [owner for owner in owners if re.fullmatch(rf"{kind}(_\d+)?", owner)]
             renames |= dict(zip(sorted(theirs, key=lambda name: int(name[len(kind) + 1 :] or 0)), ours, strict=False))

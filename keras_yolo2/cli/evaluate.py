@@ -29,5 +29,7 @@ def run(arguments: Namespace) -> None:
     if arguments.report:
         from keras_yolo2.evaluation.report import write_report
 
-        write_report(arguments.report, str(arguments.weights), evaluation, detector.threshold)
+        write_report(
+            arguments.report, str(arguments.weights), evaluation, detector.threshold, detector.description.history
+        )
         say(f"Report: {arguments.report}")

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -15,7 +16,7 @@ def line_chart(
     x_label: str,
     y_label: str,
     lines: Sequence[tuple[str, Sequence[float], Sequence[float]]],
-    **axes: object,
+    **axes: Any,
 ) -> bytes:
     """`lines` are (name, xs, ys)."""
     # Text stays text, so the browser's fonts draw any script; and a $ in a label starts no formula.

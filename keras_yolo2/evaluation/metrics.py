@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -104,11 +105,13 @@ class Evaluation:
 
     def table(self, threshold: float, points: int = 101) -> list[tuple[str, int, float, float, float, float]]:
         """Label, objects, AP50, AP50-95, precision and recall for each class, and last for all."""
-        scores = [(c.average_precision(points), np.mean(self.ap[i]), *c.at(threshold)) for i, c in self.curves.items()]
+        scores: list[Any] = [
+            (c.average_precision(points), np.mean(self.ap[i]), *c.at(threshold)) for i, c in self.curves.items()
+        ]
         names = [*(self.labels[index] for index in self.curves), "all"]
         counts = [*self.counts[list(self.curves)], self.counts.sum()]
         rows = np.vstack([*scores, np.mean(scores or [[0] * 4], axis=0)]).tolist()
-        return [(name, int(count), *row) for name, count, row in zip(names, counts, rows, strict=True)]
+        return [(name, int(count), a, b, p, r) for name, count, (a, b, p, r) in zip(names, counts, rows, strict=True)]
 
 
 def _curve(score: np.ndarray, taken: np.ndarray, objects: int) -> Curve:

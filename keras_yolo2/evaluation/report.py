@@ -19,7 +19,8 @@ from keras_yolo2.evaluation.mistakes import KINDS, SIZES, find_mistakes, size_ba
 from keras_yolo2.files import write_durably
 from keras_yolo2.pictures import read_reduced, resize
 
-WORST_SHOWN, SUSPECTS_SHOWN, SUSPECTS_LISTED, CONFUSED_SHOWN = 9, 12, 200, 25
+WORST_SHOWN, SUSPECTS_SHOWN, SUSPECTS_LISTED, CONFUSED_SHOWN = 8, 12, 200, 25
+SUSPECT_COLOUR = (0, 230, 255)
 
 
 def write_report(
@@ -92,4 +93,7 @@ class _Painter:
         # Where both agree their captions would hide each other, so the truth's is drawn only for what was not found.
         matched = set(self.evaluation.matches[index][: len(found), 0].tolist())
         draw_boxes(canvas, xyxy[seen], [() if i in matched else captions[i] for i in seen], [colours[i] for i in seen])
+        if around is not None:
+            left, top, right, bottom = ((around - np.tile(view[:2], 2)) * zoom).astype(int).tolist()
+            cv2.rectangle(canvas, (left - 3, top - 3), (right + 3, bottom + 3), SUSPECT_COLOUR, 2)
         return _data_url("jpeg", cv2.imencode(".jpg", canvas, [cv2.IMWRITE_JPEG_QUALITY, 85])[1].tobytes())

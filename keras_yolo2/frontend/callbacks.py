@@ -137,7 +137,9 @@ class Checkpoint(keras.callbacks.Callback):
         score = checkpoint_score(evaluation)
         if is_best := score >= standing.best_score:
             threshold = evaluation.best_threshold() if self.fixed_threshold is None else self.fixed_threshold
-            description = replace(weights.description, score_threshold=threshold, metrics=metrics)
+            description = replace(
+                weights.description, score_threshold=threshold, metrics=metrics, history=tuple(standing.history)
+            )
             self.run.save_best(Weights(description, weights.arrays))
             standing.best_score, standing.best_epoch, self.best = score, len(standing.history), evaluation
         terms = "".join(f"  {name} {value:.3f}" for name, value in logs.items() if self.debug and name != "loss")

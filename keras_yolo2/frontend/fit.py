@@ -76,7 +76,7 @@ def fit(job: Job, started: float, devices: Devices | None = None) -> Outcome | N
         run.begin(job.config.model_copy(update={"train": settings}), job.start, standing)
     if sum(devices.agree([standing.step, -standing.step])):  # the greatest step less the least
         raise UserError("The machines resume from different states. Give each a copy of the chief's run folder.")
-    limit = f"up to {settings.minutes:g} minutes" if settings.minutes else f"{settings.nb_epochs} epochs"
+    limit = f"up to {settings.minutes:g} minutes" if settings.minutes else f"{settings.nb_epochs} epoch(s)"
     say(f"Training on {devices} in {settings.precision}, batches of {settings.batch_size}, for {limit}.")
 
     schedule = Schedule.of(settings, len(generator.samples))

@@ -45,7 +45,8 @@ def suppress(xyxy: np.ndarray, score: np.ndarray, class_id: np.ndarray, iou_thre
     rectangles = np.hstack([xyxy[:, :2], box_size(xyxy)]).astype(float)
     kept = [np.empty(0, int)]
     for group in (np.flatnonzero(class_id == c) for c in set(class_id.tolist())):
-        kept.append(group[np.array(cv2.dnn.NMSBoxes(rectangles[group], score[group], 0, iou_threshold), int)])
+        survivors = cv2.dnn.NMSBoxes(rectangles[group], score[group], 0, iou_threshold)  # type: ignore[arg-type]
+        kept.append(group[list(survivors)])
     indices = np.concatenate(kept)
     return indices[np.argsort(-score[indices], kind="stable")]
 

@@ -12,7 +12,7 @@ import numpy as np
 from keras_yolo2.description import Description, Weights
 from keras_yolo2.errors import UserError, nearest
 from keras_yolo2.files import read_text
-from keras_yolo2.inference.runtimes import import_extra, import_onnxruntime, import_openvino
+from keras_yolo2.inference.runtimes import import_extra, import_onnxruntime, import_openvino, onnx_messages
 from keras_yolo2.network import IMAGE
 from keras_yolo2.threads import core_count
 from keras_yolo2.weights.load import load_weights
@@ -100,10 +100,8 @@ def _open_export(path: Path, engine: str, streams: bool) -> tuple[Description, E
 
 
 def _open_onnx(path: Path, engine: str, streams: bool) -> tuple[Description, Engine]:
-    import onnx
-
     graph = path.read_bytes()
-    model = onnx.load_from_string(graph)
+    model = onnx_messages().ModelProto.FromString(graph)
     tensors = [*model.graph.initializer, *(field.t for node in model.graph.node for field in node.attribute)]
     has_subgraphs = model.functions or any(field.g.node for node in model.graph.node for field in node.attribute)
     if has_subgraphs or model.graph.sparse_initializer or any(tensor.external_data for tensor in tensors):

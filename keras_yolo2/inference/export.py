@@ -76,8 +76,8 @@ def _h5(weights: Weights, path: Path, samples: list[np.ndarray] | None) -> None:
 
 def _onnx(weights: Weights, path: Path, samples: list[np.ndarray] | None) -> None:
     model = build_onnx(weights)
+    path.write_bytes(model.SerializeToString())
     if not samples:
-        path.write_bytes(model.SerializeToString())
         return
     import_onnxruntime()
     from onnxruntime import quantization
@@ -93,7 +93,7 @@ def _onnx(weights: Weights, path: Path, samples: list[np.ndarray] | None) -> Non
     logging.disable(logging.WARNING)
     try:
         quantization.quantize_static(
-            model, path, Reader(), per_channel=True, activation_type=quantization.QuantType.QUInt8,
+            path, path, Reader(), per_channel=True, activation_type=quantization.QuantType.QUInt8,
             nodes_to_exclude=head, extra_options={"CalibMovingAverage": True},
         )  # fmt: skip
     finally:

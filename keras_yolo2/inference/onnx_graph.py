@@ -3,25 +3,24 @@
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 from keras_yolo2.description import Weights
+from keras_yolo2.inference.runtimes import onnx_messages
 from keras_yolo2.network import IMAGE, Layer
 from keras_yolo2.weights.native import FORMAT, dump_description
 
 OUTPUT = "netout"
+_TYPES = {"float32": 1, "int64": 7}  # ONNX's codes
 
 
-def build_onnx(weights: Weights) -> ModelProto:
+def build_onnx(weights: Weights) -> Any:
     """(N, H, W, 3) normalised pictures -> (N, rows, columns, anchors, 5 + classes)."""
     description = weights.description
-    graph = helper.make_graph(
-        [], FORMAT,
-        [helper.make_tensor_value_info(IMAGE, TensorProto.FLOAT, ["batch", *description.input_size, 3])],
-        [helper.make_tensor_value_info(OUTPUT, TensorProto.FLOAT, ["batch", *description.output_shape])],
-    )  # fmt: skip
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8, producer_name=FORMAT)
-    helper.set_model_props(model, {FORMAT: dump_description(description)})
+    model = onnx_messages().ModelProto(ir_version=8, producer_name=FORMAT, opset_import=[{"domain": "", "version": 17}])
+    model.metadata_props.add(key=FORMAT, value=dump_description(description))
+    model.graph.name = FORMAT
+    model.graph.input.add(name=IMAGE, type=_batch_type(*description.input_size, 3))
+    model.graph.output.add(name=OUTPUT, type=_batch_type(*description.output_shape))
     builder = _Builder(model, weights)
     tensors = {IMAGE: builder.node("Transpose", IMAGE, perm=[0, 3, 1, 2])}
     for layer in description.layers:
@@ -31,10 +30,22 @@ def build_onnx(weights: Weights) -> ModelProto:
     return model
 
 
+def _batch_type(*shape: int) -> dict[str, Any]:
+    sizes = [{"dim_param": "batch"}, *({"dim_value": size} for size in shape)]
+    return {"tensor_type": {"elem_type": _TYPES["float32"], "shape": {"dim": sizes}}}
+
+
+def _attribute(name: str, value: float | str | list[int]) -> dict[str, Any]:
+    if isinstance(value, str):
+        return {"name": name, "type": "STRING", "s": value.encode()}
+    kind, field = {int: ("INT", "i"), float: ("FLOAT", "f")}.get(type(value), ("INTS", "ints"))
+    return {"name": name, "type": kind, field: value}
+
+
 class _Builder:
     """Appends channel-first nodes."""
 
-    def __init__(self, model: ModelProto, weights: Weights) -> None:
+    def __init__(self, model: Any, weights: Weights) -> None:
         self.graph, self.arrays, self.network = model.graph, weights.arrays, weights.description.network
 
     def node(self, op: str, *inputs: str | np.ndarray, **attributes: Any) -> str:
@@ -42,8 +53,11 @@ class _Builder:
         names = [value if isinstance(value, str) else f"{name}_input_{index}" for index, value in enumerate(inputs)]
         for input_name, value in zip(names, inputs, strict=True):
             if not isinstance(value, str):
-                self.graph.initializer.append(numpy_helper.from_array(value, input_name))
-        self.graph.node.append(helper.make_node(op, names, [f"{name}_output"], name, **attributes))
+                self.graph.initializer.add(
+                    name=input_name, dims=value.shape, data_type=_TYPES[value.dtype.name], raw_data=value.tobytes()
+                )
+        options = [_attribute(*item) for item in attributes.items()]
+        self.graph.node.add(op_type=op, name=name, input=names, output=[f"{name}_output"], attribute=options)
         return f"{name}_output"
 
     def reshape(self, x: str, *shape: int) -> str:

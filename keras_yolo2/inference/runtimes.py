@@ -1,11 +1,27 @@
-"""Importing the runtimes with their usage reports off."""
+"""Importing the runtimes, quickly and with their usage reports off."""
 
 import importlib
+import importlib.util
 import os
 import sys
+from functools import cache
+from pathlib import Path
 from types import ModuleType
 
 from keras_yolo2.errors import UserError
+
+
+@cache
+def onnx_messages() -> ModuleType:
+    """ONNX's protobuf classes alone. The rest of its package takes as long to import as a whole prediction run."""
+    package = importlib.util.find_spec("onnx")
+    if not (package and package.origin):
+        raise ModuleNotFoundError(name="onnx")
+    spec = importlib.util.spec_from_file_location("onnx_ml_pb2", Path(package.origin).with_name("onnx_ml_pb2.py"))
+    assert spec and spec.loader
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
 
 
 def import_onnxruntime() -> ModuleType:

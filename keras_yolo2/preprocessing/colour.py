@@ -57,7 +57,9 @@ class Colour:
                 f'train.augmentation.imgaug: "{name}" is not a colour, blur or noise augmenter. {nearest(name, known)}'
             )
         # To imgaug a pair is a range, and a list is a choice.
-        options = {key: tuple(value) if isinstance(value, list) else value for key, value in entry.items()}
+        options: dict[str, Any] = {
+            key: tuple(value) if isinstance(value, list) else value for key, value in entry.items()
+        }
         options.pop("name")
         try:
             if not 0 <= options.pop("chance", 1) <= 1:

@@ -169,5 +169,5 @@ def _repaired(
         problems.add("Box with no area, outside the picture or not readable, dropped", where)
     if (ordered != written)[keep].any():
         problems.add("Box with min and max swapped, put in order", where)
-    kept = [box for box, wanted in zip(boxes, keep, strict=True) if wanted]
+    kept = [boxes[index] for index in np.flatnonzero(keep)]
     return xyxy[keep], [box.label for box in kept], np.array([box.ignored for box in kept], bool)

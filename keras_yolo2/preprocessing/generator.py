@@ -126,15 +126,16 @@ class BatchGenerator:
 
     def _cut_samples(self, pictures: list[Picture]) -> list[Sample]:
         """Whole pictures, or tiles. Empty tiles are thinned until they do not outnumber the others."""
-        samples, spare = [], []
+        samples: list[Sample] = []
+        spare: list[Sample] = []
         for picture in pictures:
             windows = self.description.windows(self.description.scaled_size(picture.size))
             if len(windows) == 1:
                 samples.append((picture, windows[0]))
                 continue
-            occupied = pairwise_intersection(np.array(windows), self._scaled_boxes(picture)).any(axis=1)
-            for window, has_objects in zip(windows, occupied, strict=True):
-                (samples if has_objects else spare).append((picture, window))
+            shared = pairwise_intersection(np.array(windows), self._scaled_boxes(picture))
+            for window, areas in zip(windows, shared, strict=True):
+                (samples if areas.any() else spare).append((picture, window))
         return samples + [spare[index] for index in _shuffled(len(spare), self.seed, 0)[: len(samples)]]
 
     def _input_size(self, step: int) -> tuple[int, int]:

@@ -27,7 +27,7 @@ def random_placement(
     canvas = np.array(size, float)
     extent = canvas.copy()
     if rng.random() < settings.zoom_chance:
-        zoom = rng.uniform(*sorted(map(math.log, settings.zoom)))
+        zoom = rng.uniform(math.log(min(settings.zoom)), math.log(max(settings.zoom)))
         aspect = rng.uniform(-0.5, 0.5) * math.log(settings.stretch)
         extent *= np.exp([zoom + aspect, zoom - aspect])
     slack = box_size(np.array(region)) - extent

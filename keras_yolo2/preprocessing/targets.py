@@ -55,7 +55,7 @@ def encode_targets(
         out[int(ymin) : int(np.ceil(ymax)), int(xmin) : int(np.ceil(xmax)), :, 4] = DONT_CARE
     boxes = xyxy_to_cxcywh(xyxy[~ignored])
     owners = assign(boxes, out.shape[:2], anchors, spans)
-    slots = np.nonzero(owners >= 0)
-    out[*slots, :4] = boxes[owners[slots]]
-    out[*slots, 4] = 1
-    out[*slots, 5 + class_id[~ignored][owners[slots]]] = 1
+    slots = row, column, anchor = np.nonzero(owners >= 0)
+    out[row, column, anchor, :4] = boxes[owners[slots]]
+    out[row, column, anchor, 4] = 1
+    out[row, column, anchor, 5 + class_id[~ignored][owners[slots]]] = 1

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from keras_yolo2.description import Description, Weights
+from keras_yolo2.description import MAX_LAYERS, Description, Weights
 from keras_yolo2.errors import UserError
 from keras_yolo2.files import MEGABYTE, read_text
 from keras_yolo2.network import HEAD, IMAGE, Activation, Arrays, Network
@@ -33,6 +33,8 @@ def read_cfg(path: Path) -> Description:
     try:
         if len(sections) < 3 or sections[0][0] not in ("net", "network"):
             raise UserError("not a Darknet network: [net] must come first, and [region] last.")
+        if len(sections) > MAX_LAYERS:
+            raise UserError(f"over the limit of {MAX_LAYERS:,} layers.")
         network = _build(sections)
         region = sections[-1][1]
         sides = [float(side) for side in region["anchors"].strip(",").split(",")]
@@ -136,7 +138,8 @@ def read_arrays(path: Path, network: Network, partial: bool) -> Arrays:
     with path.open("rb") as file:
         major, minor, _ = struct.unpack("<3i", file.read(12))
     header = 20 if major * 10 + minor >= 2 and major < 1000 and minor < 1000 else 16
-    size, shapes, ends = path.stat().st_size - header, {}, {}
+    size, ends = path.stat().st_size - header, {}
+    shapes: dict[str, tuple[int, ...]] = {}
     for count, layer in enumerate(network.layers, 1):
         own = network.arrays_of(layer)
         norm = [f"{layer.norm}.{array}" for array in ("beta", "gamma", "mean", "variance")]
