@@ -6,7 +6,7 @@ from keras_yolo2.example import write_scenes
 
 def main() -> None:
     options = parser(__doc__, data=False)
-    options.add_argument("--minutes", type=float, default=1.5)
+    options.add_argument("--minutes", type=float, default=2)
     options.add_argument("--tile-size", type=int, default=256)
     given = options.parse_args()
     data = given.out / "scenes"

@@ -100,4 +100,4 @@ class Run:
 
 def check_outputs(settings: TrainSettings) -> None:
     check_writable(settings.saved_weights_name)
-    check_writable(settings.runs_folder / "run")
+    check_writable(settings.runs_folder / ".probe")
