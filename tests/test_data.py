@@ -99,9 +99,10 @@ def test_wrong_stated_size_and_damaged_pictures_are_named_and_summarised(tmp_pat
         ("a.xml", '<!DOCTYPE a [<!ENTITY x SYSTEM "a.txt">]><annotation>&x;</annotation>', "entities"),
         ("a.xml", voc_xml([("cat", *BOX)] * 20_001), "limit of 20,000"),
         ("a.xml", " " * (33 * 2**20), "limit of 32 MB"),
+        ("a.xml", "<a>" * 51 + "</a>" * 51, "nested too deeply"),
         ("a.json", "[" * 100_000, "nested too deeply"),
     ],
-    ids=["entity", "boxes", "size", "nesting"],
+    ids=["entity", "boxes", "size", "xml nesting", "json nesting"],
 )
 def test_limits(tmp_path, name, content, expected):
     write_noise(tmp_path / "images" / "a.jpg")

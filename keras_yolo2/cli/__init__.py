@@ -59,5 +59,6 @@ def _explain_import(error: ImportError) -> str:
         return f"OpenCV lacks a system library ({error}). On Debian or Ubuntu: sudo apt-get install libgl1 libglib2.0-0"
     if isinstance(error, ModuleNotFoundError) and error.name:
         package = error.name.partition(".")[0]
-        return f"This needs the package {package}. Run: pip install {package}"
+        wanted = package if package in ("jax", "torch") else "."
+        return f"This needs {package}, which is not installed. In the project's folder, run: pip install {wanted}"
     raise error

@@ -10,6 +10,8 @@ from keras_yolo2.errors import UserError
 from keras_yolo2.files import read_bytes
 from keras_yolo2.preprocessing.readers.records import MAX_FILE_SIZE, Box, Problems, Record, is_set, number
 
+MAX_TAGS = 1_000_000
+MAX_DEPTH = 50
 _DECLARED = re.compile(rb"""\s*<\?xml[^>]*encoding\s*=\s*["']([\w.-]+)""")
 
 
@@ -37,9 +39,16 @@ def _parse(path: Path) -> ElementTree.Element:
     text = data.decode(json.detect_encoding(data) if declared.startswith("utf") else declared)
     if "<!ENTITY" in text:
         raise UserError(f"{path}: it declares XML entities, which are never expanded. Remove its DOCTYPE.")
+    if text.count("<") > MAX_TAGS:
+        raise UserError(f"{path}: over the limit of {MAX_TAGS:,} XML tags.")
     root = ElementTree.fromstring(text.lstrip())
-    for element in root.iter():
-        element.tag = element.tag.rpartition("}")[2].lower()
+    level, depth = [root], 0
+    while level:
+        if (depth := depth + 1) > MAX_DEPTH:
+            raise UserError(f"{path}: nested too deeply, over the limit of {MAX_DEPTH} levels.")
+        for element in level:
+            element.tag = element.tag.rpartition("}")[2].lower()
+        level = [child for element in level for child in element]
     if root.tag != "annotation" and root.find("object") is None:
         raise ValueError(f"its root is <{root.tag}>, not <annotation>")
     return root
