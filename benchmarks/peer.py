@@ -7,6 +7,7 @@ peer.py warm MODEL PICTURES
 """
 
 import json
+import math
 import os
 import shutil
 import statistics
@@ -55,8 +56,9 @@ def train(data: str, start: str, minutes: str, folder: str) -> None:
 
 
 def predict(model: str, source: str, out: str, threshold: str, draw: str = "") -> None:
+    size = SIZE if model.endswith(".pt") else fitted_size(Path(source))
     results = load(model).predict(
-        source, imgsz=SIZE, conf=float(threshold), stream=True, verbose=False, save=bool(draw),
+        source, imgsz=size, conf=float(threshold), stream=True, verbose=False, save=bool(draw),
         project=str(Path(out).parent), name="peer_drawn", exist_ok=True,
     )  # fmt: skip
     with Path(out).open("w", encoding="utf-8") as lines:
@@ -66,11 +68,19 @@ def predict(model: str, source: str, out: str, threshold: str, draw: str = "") -
             print(json.dumps({"image": result.path, "detections": found}), file=lines)
 
 
+def fitted_size(pictures: Path) -> list[int]:
+    import cv2
+
+    sides = cv2.imread(str(min(pictures.iterdir()))).shape[:2]  # type: ignore[union-attr]
+    return [32 * math.ceil(SIZE * side / max(sides) / 32) for side in sides]
+
+
 def export(model: str, data: str) -> None:
-    """Write each CPU format beside MODEL, with dynamic sizes so that wide pictures are not padded to squares."""
-    load(model).export(format="onnx", imgsz=SIZE, dynamic=True)
-    load(model).export(format="openvino", imgsz=SIZE, dynamic=True)
-    load(model).export(format="openvino", imgsz=SIZE, dynamic=True, int8=True, data=data)
+    """Write each CPU format beside MODEL, fixed at the first picture's shape so that none is padded to a square."""
+    size = fitted_size(Path(data).with_name("images"))
+    load(model).export(format="onnx", imgsz=size)
+    load(model).export(format="openvino", imgsz=size)
+    load(model).export(format="openvino", imgsz=size, int8=True, data=data)
 
 
 def warm(model: str, pictures: str) -> None:
@@ -79,10 +89,10 @@ def warm(model: str, pictures: str) -> None:
     import cv2
 
     images = [cv2.imread(str(path)) for path in sorted(Path(pictures).iterdir())]
-    times = []
+    size, times = fitted_size(Path(pictures)), []
     for image in images * 4:
         start = time.perf_counter()
-        detector.predict(image, imgsz=SIZE, verbose=False)[0].boxes.xyxy.numpy()
+        detector.predict(image, imgsz=size, verbose=False)[0].boxes.xyxy.numpy()
         times.append(time.perf_counter() - start)
     print(1000 * statistics.median(times[len(images) :]))
 

@@ -1,5 +1,7 @@
 """Raw network output to scored boxes."""
 
+import math
+
 import cv2
 import numpy as np
 
@@ -24,8 +26,9 @@ def decode_slots(
 ) -> tuple[np.ndarray, np.ndarray]:
     """One picture's slots that may score over `threshold`: their boxes in fractions, and their raw rows."""
     chance = min(max(threshold, 1e-30), 1 - 1e-7)
-    row, column, anchor = np.nonzero(netout[..., 4] > np.log(chance / (1 - chance)))
-    raw = netout[row, column, anchor]
+    rows = netout.reshape(-1, netout.shape[-1])
+    slots = np.flatnonzero(rows[:, 4] > math.log(chance / (1 - chance)))
+    raw, (row, column, anchor) = rows[slots], np.unravel_index(slots, netout.shape[:3])
     centres, sizes = decode_boxes(raw, np.stack([column, row], axis=1), anchors[anchor], spans[anchor])
     xyxy = np.hstack([centres - sizes / 2, centres + sizes / 2]) / (netout.shape[1::-1] * 2)
     return xyxy.astype(np.float32), raw
@@ -57,5 +60,5 @@ def vote(xyxy: np.ndarray, score: np.ndarray, class_id: np.ndarray, kept: np.nda
     strong = score[kept] > VOTING_SCORE
     agree = pairwise_iou(boxes[strong], xyxy[voters]) > VOTING_IOU
     weights = (agree & (class_id[kept][strong, None] == class_id[voters])) * np.square(score[voters])
-    boxes[strong] = np.einsum("kv,vc->kc", weights, xyxy[voters]) / weights.sum(axis=1, keepdims=True)
+    boxes[strong] = weights @ xyxy[voters] / weights.sum(axis=1, keepdims=True)
     return boxes

@@ -67,8 +67,7 @@ class Detector:
         xyxy, score, class_id = decode(netout, self._anchors, self._spans, least)
         xyxy = xyxy * np.array(description.input_size[::-1] * 2, np.float32) + np.array(window[:2] * 2, np.float32)
         xyxy = clip_boxes(xyxy, window) if description.box_voting else xyxy
-        real = np.flatnonzero(box_area(xyxy) > 1e-3)
-        strong = real[score[real] > threshold]
+        strong = np.flatnonzero((score > threshold) & (box_area(xyxy) > 1e-3))
         kept = strong[suppress(xyxy[strong], score[strong], class_id[strong], description.nms_threshold)]
         return vote(xyxy, score, class_id, kept) if description.box_voting else xyxy[kept], score[kept], class_id[kept]
 

@@ -1,4 +1,4 @@
-"""The runtimes that compute a network's raw output. Each is a function from normalised pictures to that output."""
+"""The runtimes. Each is a function from a batch of one normalised picture to the network's raw output."""
 
 import threading
 import zipfile
@@ -76,7 +76,7 @@ def _openvino_engine(model: Any, description: Description, streams: bool) -> Eng
     def run(images: np.ndarray) -> np.ndarray:
         if not hasattr(local, "request"):
             local.request = compiled.create_infer_request()
-        return np.concatenate([local.request.infer(image[None], share_inputs=True)[0] for image in images])
+        return local.request.infer(images, share_inputs=True)[0]
 
     return run
 
@@ -119,13 +119,13 @@ def _open_litert(path: Path) -> tuple[Description, Engine]:
     source, result = interpreter.get_input_details()[0]["index"], interpreter.get_output_details()[0]["index"]
     lock = threading.Lock()
 
-    def run_one(image: np.ndarray) -> np.ndarray:
+    def run(images: np.ndarray) -> np.ndarray:
         with lock:
-            interpreter.set_tensor(source, image[None])
+            interpreter.set_tensor(source, images)
             interpreter.invoke()
             return interpreter.get_tensor(result)
 
-    return description, lambda images: np.concatenate([run_one(image) for image in images])
+    return description, run
 
 
 def _open_savedmodel(path: Path) -> tuple[Description, Engine]:

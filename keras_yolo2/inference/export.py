@@ -37,9 +37,9 @@ def export(weights: Weights, kind: str, path: Path, calibration: Path | None = N
     with tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as folder:
         draft = Path(folder, path.name)
         writer(weights, draft, samples)
-        probe = np.concatenate(samples[:4]) if samples else _test_pattern(description)
-        expected = KerasEngine(weights)(probe)
-        actual = open_model(draft, "onnx" if kind in ("onnx", "h5") else "auto", None, streams=False)[1](probe)
+        probes = samples[:4] if samples else [_test_pattern(description)]
+        engine = open_model(draft, "onnx" if kind in ("onnx", "h5") else "auto", None, streams=False)[1]
+        expected, actual = (np.concatenate([run(probe) for probe in probes]) for run in (KerasEngine(weights), engine))
         error = float(np.sqrt(np.square(actual - expected).mean()) / expected.std())
         in_bfloat = kind == "openvino" and description.precision == "mixed_bfloat16"
         if not error < (INT8_TOLERANCE if samples else BFLOAT_TOLERANCE if in_bfloat else FLOAT_TOLERANCE):
