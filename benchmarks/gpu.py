@@ -1,4 +1,4 @@
-"""Training on the device at hand, under any KERAS_BACKEND: its loss beside the CPU's, its speed, and the loader's."""
+"""Training on the device at hand, under any KERAS_BACKEND: its loss beside the CPU's, and its speed."""
 
 import itertools
 import os
@@ -7,7 +7,6 @@ import time
 from pathlib import Path
 from typing import Any
 
-import cv2
 import keras
 
 from benchmarks.common import parser, print_table, score_model, timed, write_config
@@ -16,7 +15,7 @@ from keras_yolo2.frontend.devices import Devices, find_devices
 from keras_yolo2.frontend.fit import fit, prepare
 from keras_yolo2.job import Job
 from keras_yolo2.plan import make_plan
-from keras_yolo2.threads import core_count, map_ahead
+from keras_yolo2.threads import map_ahead
 
 
 def make_job(data: Path, folder: Path, model: dict[str, Any], **train: Any) -> Job:
@@ -51,15 +50,6 @@ def rates(job: Job, devices: Devices, steps: int) -> tuple[float, float]:
     return pictures / (marks[1] - marks[0]), pictures / (time.perf_counter() - start)
 
 
-def loader_rate(job: Job, devices: Devices, workers: int) -> float:
-    generator = prepare(job, devices)[1]
-    cv2.setNumThreads(1)
-    for count in (2 * len(generator), 100):
-        start = time.perf_counter()
-        sum(1 for _ in map_ahead(generator.batch, range(count), workers, workers + 1))
-    return count * generator.batch_size / (time.perf_counter() - start)
-
-
 def main() -> None:
     options = parser(__doc__)
     options.add_argument("--steps", type=int, default=100)
@@ -84,9 +74,6 @@ def main() -> None:
         rows.append(
             (f"{backend} at 416, pictures/s: fit, resident batch", f"{fed:.1f}, {resident:.1f} ({fed / resident:.0%})")
         )
-    job = make_job(data, folder, {"input_size": 416})
-    for workers in sorted({1, 2, min(core_count(), 8)}):
-        rows.append((f"Loader at 416 with {workers} workers, pictures/s", f"{loader_rate(job, devices, workers):.0f}"))
     print_table(("Measure", str(devices)), rows)
 
 
