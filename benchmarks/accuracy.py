@@ -44,7 +44,7 @@ def draw(path: Path, title: str, sides: dict[str, list[tuple[float, float, float
             plot.plot([point[0] / 60 for point in points], [point[column] for point in points], "o-", label=name)
         plot.set(xlabel="minutes, whole command", ylabel=f"{measure} on {title}", xlim=(0, None))
         plot.grid(alpha=0.25)
-    plot.legend(frameon=False, loc="lower right")
+    figure.legend(handles=plot.lines, frameon=False, loc="outside upper center", ncols=2)
     figure.savefig(path, dpi=110)
 
 
