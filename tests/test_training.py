@@ -178,3 +178,18 @@ def test_init_writes_the_example_and_never_replaces_a_config(tmp_path, monkeypat
     assert json.loads((tmp_path / "config.json").read_text()) == json.loads((ROOT / "config.json").read_text())
     assert yolo2("check").err == ""
     assert yolo2("init").status == 2
+
+
+def test_float16_learns_with_a_scaled_loss(trained, data, tmp_path, yolo2):
+    config = write_config(
+        tmp_path, data, nb_epochs=1, train_times=3, precision="mixed_float16", pretrained_weights=trained.weights
+    )
+    assert yolo2("train", "-c", config).status == 0
+    state = only_run(tmp_path).read_state()[1]
+    assert (state["scaler.dynamic_scale"] > 1, state["iteration"] > 0) == (True, True)
+    assert read_native(tmp_path / "weights.h5").description.metrics["mAP50"] > 0.5
+
+
+@pytest.mark.parametrize("loss", ["iou", "classic"])
+def test_the_yolo_losses_overfit_one_batch(data, tmp_path, yolo2, loss):
+    assert "predictions agree" in yolo2("train", "-c", write_config(tmp_path, data, loss=loss), "--overfit").out

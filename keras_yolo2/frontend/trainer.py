@@ -67,7 +67,10 @@ class Trainer(keras.Model):
             )
         # XLA is slower on a CPU, cannot span devices, and would compile again for every scale.
         use_xla = bool(devices.gpus) and devices.replicas == 1 and not settings.multi_scale
-        self.compile(self.stepper, jit_compile=use_xla if keras.backend.backend() == "tensorflow" else "auto")
+        optimizer = self.stepper
+        if description.precision == "mixed_float16":  # Small gradients vanish in it unless the loss is scaled up.
+            optimizer = keras.optimizers.LossScaleOptimizer(self.stepper, name="scaler")
+        self.compile(optimizer, jit_compile=use_xla if keras.backend.backend() == "tensorflow" else "auto")
         self.optimizer.build(self.trainable_variables)
 
     def call(self, inputs: tuple[Tensor, Tensor], training: bool = False) -> Tensor:

@@ -39,5 +39,8 @@ def is_darknet(path: Path, config: Path | None = None) -> bool:
 def cfg_beside(path: Path) -> Path:
     cfg = path.with_suffix(".cfg")
     if not cfg.is_file():
-        raise UserError(f"{path}: Darknet weights need their network. Put it beside them as {cfg.name}, or give -c.")
+        raise UserError(
+            f"{path}: Darknet weights need their .cfg. Put it beside them as {cfg.name}; "
+            "predict, evaluate and export also take it as -c."
+        )
     return cfg
