@@ -20,6 +20,7 @@ MAX_TILE_ZOOM = 8
 TILE_OVERLAP = 0.2
 FILL = 128  # the grey that stands where the picture does not reach
 Pair = tuple[float, float]
+Window = tuple[int, int, int, int]  # left, top, right, bottom
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,7 @@ class Description:
     def scaled_size(self, size: Size) -> Size:
         return scaled_size(size, self.input_size, self.tile_size, self.letterbox)
 
-    def windows(self, scaled: Size) -> list[tuple[int, int, int, int]]:
+    def windows(self, scaled: Size) -> list[Window]:
         """The input-sized parts that cover a scaled picture. There are several only with a `tile_size`."""
         height, width = self.input_size
         lefts, tops = _starts(scaled[0], width), _starts(scaled[1], height)

@@ -15,10 +15,14 @@ Colour = tuple[int, int, int]  # BGR
 TRUE_COLOUR, FOUND_COLOUR, IGNORED_COLOUR = (90, 220, 60), (255, 120, 255), (190, 190, 190)
 
 
+def hsv_colour(hue: float, saturation: float, value: float) -> Colour:
+    red, green, blue = colorsys.hsv_to_rgb(hue % 1, saturation, value)
+    return int(255 * blue), int(255 * green), int(255 * red)
+
+
 def class_colour(class_id: int) -> Colour:
     """Light enough for black text. Golden-ratio steps keep neighbouring classes apart."""
-    red, green, blue = colorsys.hsv_to_rgb((0.36 + 0.618 * class_id) % 1, 0.65, 1)
-    return int(255 * blue), int(255 * green), int(255 * red)
+    return hsv_colour(0.36 + 0.618 * class_id, 0.65, 1)
 
 
 def draw_detections(image: np.ndarray, detections: Detections, colour: Colour | None = None) -> np.ndarray:

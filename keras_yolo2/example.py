@@ -3,7 +3,6 @@
 `python -m keras_yolo2.example FOLDER` writes it.
 """
 
-import colorsys
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -13,25 +12,20 @@ import cv2
 import numpy as np
 
 from keras_yolo2.boxes import Detections, pairwise_intersection
+from keras_yolo2.drawing import Colour, hsv_colour
 from keras_yolo2.files import write_durably
 from keras_yolo2.inference.labelling import LabelWriter
 
 LABELS = ("balloon", "bird", "kite")
 WIDTH, HEIGHT = 512, 384
-Colour = tuple[int, int, int]
 Shape = list[tuple[np.ndarray, Colour]]  # polygons around the origin, about 2 across
-
-
-def _colour(hue: float, saturation: float, value: float) -> Colour:
-    red, green, blue = colorsys.hsv_to_rgb(hue % 1, saturation, value)
-    return int(255 * blue), int(255 * green), int(255 * red)
 
 
 def _balloon(rng: np.random.Generator) -> Shape:
     hue, angles = rng.random(), np.linspace(0, np.pi, 24)
     y = -0.2 - 0.85 * np.cos(angles)
     radius = 0.78 * np.sin(angles) ** 0.8 * (1 - 0.3 * (angles / np.pi) ** 2) + 0.14 * (angles / np.pi) ** 4
-    colours = _colour(hue, 0.8, 0.95), _colour(hue + rng.uniform(0.05, 0.2), rng.uniform(0.1, 0.7), 1)
+    colours = hsv_colour(hue, 0.8, 0.95), hsv_colour(hue + rng.uniform(0.05, 0.2), rng.uniform(0.1, 0.7), 1)
     shape = [
         (np.array([[x - 0.015, 0.6], [x + 0.015, 0.6], [x + 0.015, 0.85], [x - 0.015, 0.85]]), (50, 60, 70))
         for x in (-0.1, 0.1)
@@ -47,12 +41,14 @@ def _bird(rng: np.random.Generator) -> Shape:
     x = np.linspace(-1, 1, 31)
     wing = -rng.uniform(0.3, 0.55) * np.sin(np.abs(x) * rng.uniform(1.9, 2.5))
     outline = np.vstack([np.stack([x, wing], axis=1), np.stack([x, wing + 0.26 * (1 - np.abs(x))], axis=1)[::-1]])
-    return [(0.8 * outline, _colour(rng.uniform(0.55, 0.75), 0.4, rng.uniform(0.1, 0.3)))]
+    return [(0.8 * outline, hsv_colour(rng.uniform(0.55, 0.75), 0.4, rng.uniform(0.1, 0.3)))]
 
 
 def _kite(rng: np.random.Generator) -> Shape:
     hue, corners = rng.random(), np.array([[0, -0.8], [0.55, -0.2], [0, 0.85], [-0.55, -0.2]])
-    return [(np.array([[0, -0.2], corners[i - 1], corners[i]]), _colour(hue + 0.13 * i, 0.8, 0.95)) for i in range(4)]
+    return [
+        (np.array([[0, -0.2], corners[i - 1], corners[i]]), hsv_colour(hue + 0.13 * i, 0.8, 0.95)) for i in range(4)
+    ]
 
 
 SHAPES: tuple[tuple[Callable[[np.random.Generator], Shape], float], ...] = ((_balloon, 0.1), (_bird, 0.4), (_kite, 0.8))
@@ -63,8 +59,8 @@ def _fill(image: np.ndarray, points: np.ndarray, colour: Colour) -> None:
 
 
 def _landscape(rng: np.random.Generator, width: int, height: int) -> np.ndarray:
-    top = _colour(rng.uniform(0.55, 0.66), rng.uniform(0.4, 0.75), rng.uniform(0.75, 0.95))
-    low = _colour(rng.choice([0.08, 0.12, 0.52, 0.95]), rng.uniform(0.1, 0.4), 1)
+    top = hsv_colour(rng.uniform(0.55, 0.66), rng.uniform(0.4, 0.75), rng.uniform(0.75, 0.95))
+    low = hsv_colour(rng.choice([0.08, 0.12, 0.52, 0.95]), rng.uniform(0.1, 0.4), 1)
     image = np.repeat(np.linspace(top, low, height)[:, None], width, axis=1).astype(np.uint8)
     clouds = cv2.resize(rng.random((7, 5), np.float32), (width, height), interpolation=cv2.INTER_CUBIC)
     wisps = cv2.resize(rng.random((24, 20), np.float32), (width, height), interpolation=cv2.INTER_CUBIC)
@@ -74,7 +70,7 @@ def _landscape(rng: np.random.Generator, width: int, height: int) -> np.ndarray:
     for depth in range(3):
         waves = sum(np.sin(x / width * rng.uniform(3, 7) * k + rng.uniform(0, 7)) / k for k in (1, 2, 4))
         ridge = np.stack([x, height * (0.72 + 0.09 * depth + 0.035 * waves)], axis=1)
-        colour = _colour(hue + 0.08 * (2 - depth), 0.25 + 0.17 * depth, 0.72 - 0.12 * depth)
+        colour = hsv_colour(hue + 0.08 * (2 - depth), 0.25 + 0.17 * depth, 0.72 - 0.12 * depth)
         _fill(image, np.vstack([ridge, [[width + 1, height + 1], [0, height + 1]]]), colour)
     return image
 

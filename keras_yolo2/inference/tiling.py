@@ -3,14 +3,14 @@
 import numpy as np
 
 from keras_yolo2.boxes import box_area, box_size, clip_boxes, pairwise_iou
-from keras_yolo2.description import TILE_OVERLAP
+from keras_yolo2.description import TILE_OVERLAP, Window
 from keras_yolo2.inference.decoding import Candidates, suppress
 
 _EDGE = 3  # pixels from a seam within which a box counts as cut
 _SAME_OBJECT = 0.5
 
 
-def merge_tiles(found: list[Candidates], windows: list[tuple[int, int, int, int]], nms_threshold: float) -> Candidates:
+def merge_tiles(found: list[Candidates], windows: list[Window], nms_threshold: float) -> Candidates:
     """`found` holds each window's boxes, in pixels of the whole scaled picture."""
     xyxy, score, class_id = map(np.concatenate, zip(*found, strict=True))
     frames = np.array(windows)
