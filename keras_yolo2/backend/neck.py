@@ -5,7 +5,7 @@ import itertools
 from keras_yolo2.network.layers import Network
 
 WIDTH = 96  # channels at stride 16
-FINE_WIDTH = 48  # at stride 8
+FINE_WIDTH = 32  # at stride 8, where three narrow layers give tighter boxes than one wide one
 CLASS_WIDTHS = {8: 64, 16: 128}  # by the stride of the grid
 _INPUT_LAYERS = ("neck.fine", "neck.middle", "neck.coarse", "neck.classes")
 
@@ -36,6 +36,7 @@ def passthrough(
     else:
         context = net.upsample(net.conv(x, "neck.context", FINE_WIDTH, activation="linear"))
         x = net.add(context, net.conv(fine, "neck.fine", FINE_WIDTH, activation="linear"), activation="relu")
+        x = _residual(net, _residual(net, x, "neck.detail"), "neck.edges")
     x = _residual(net, x, "neck.refine")
 
     classes = net.conv(widest or coarse, "neck.classes", CLASS_WIDTHS[stride], activation="linear")
