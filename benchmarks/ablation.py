@@ -21,7 +21,7 @@ VALID_FRACTION = 0.25
 
 
 def five_anchors(sizes: Any, settings: Any) -> Any:
-    return tuple(map(tuple, fit_anchors(sizes, choices.ANCHOR_COUNT, settings.seed).tolist()))
+    return choices._pairs(fit_anchors(sizes, choices.ANCHOR_COUNT, settings.seed))
 
 
 def build_without_widest(extractor: MobileNetV4Feature, net: Network, x: str) -> str:

@@ -79,15 +79,31 @@ def score_ours(data: Path, out: Path, backend: str, minutes: float, seeds: int) 
     return float(np.mean([run["mAP50"] for run in runs])), float(np.mean([run["mAP50-95"] for run in runs]))
 
 
-def draw(path: Path, minutes: list[float], ours: dict[str, list[Scores]], peers: dict[str, Scores]) -> None:
+def finished_runs(data: Path, out: Path, backend: str, seeds: int) -> dict[float, Scores]:
+    """The scores at each time for which `out` holds every seed, from this call or an earlier one."""
+    configs = [
+        json.loads(result.with_name("config.json").read_text()) for result in (out / data.name).glob("*/result.json")
+    ]
+    times = sorted({config["train"]["max_minutes"] for config in configs})
+    return {
+        minutes: score_ours(data, out, backend, minutes, seeds)
+        for minutes in times
+        if all((out / data.name / run_name(minutes, seed, backend) / "result.json").exists() for seed in range(seeds))
+    }
+
+
+def draw(path: Path, ours: dict[str, dict[float, Scores]], peers: dict[str, Scores]) -> None:
     """A line for each set, and the peer as a cross of the same colour."""
+    times = sorted({minutes for points in ours.values() for minutes in points})
     figure = Figure(figsize=(8, 3.6), layout="constrained")
     for column, (plot, measure) in enumerate(zip(figure.subplots(1, 2), ("mAP50", "mAP50-95"), strict=True)):
         for name, points in ours.items():
-            (line,) = plot.plot(minutes, [point[column] for point in points], "o-", label=name)
+            (line,) = plot.plot(list(points), [point[column] for point in points.values()], "o-", label=name)
             if name in peers:
                 plot.plot(PEER_MINUTES, peers[name][column], "x", color=line.get_color())
-        plot.set(xlabel="minutes, whole command", ylabel=measure, xlim=(0, None))
+        plot.set(xlabel="minutes, whole command", ylabel=measure, xscale="log")
+        plot.set_xticks(times, [f"{minutes:g}" for minutes in times])
+        plot.minorticks_off()
         plot.grid(alpha=0.25)
     figure.legend(*plot.get_legend_handles_labels(), frameon=False, loc="outside upper center", ncols=7)
     figure.savefig(path, dpi=110)
@@ -111,15 +127,15 @@ def main() -> None:
     for data in given.sets:
         if given.pictures:
             data = with_fewer_pictures(data, given.pictures, given.out)
-        ours[data.name] = [score_ours(data, given.out, given.backend, time, given.seeds) for time in given.minutes]
-        scores = list(ours[data.name])
+        scores = [score_ours(data, given.out, given.backend, time, given.seeds) for time in given.minutes]
+        ours[data.name] = finished_runs(data, given.out, given.backend, given.seeds)
         if given.peer:
             peers[data.name] = score_peer(given.peer, train_peer(given.peer, given.peer_tensors, data, given.out), data)
             scores.append(peers[data.name])
         rows.append((data.name, *(f"{map50:.1f} / {map50_95:.1f}" for map50, map50_95 in scores)))
     headers = ["Set", *(f"Ours, {minutes:g} min" for minutes in given.minutes)]
     print_table([*headers, f"Peer, {PEER_MINUTES} min"] if given.peer else headers, rows)
-    draw(given.out / "accuracy.png", given.minutes, ours, peers)
+    draw(given.out / "accuracy.png", ours, peers)
 
 
 if __name__ == "__main__":
