@@ -2,7 +2,7 @@
 
 from keras import ops
 
-from keras_yolo2.frontend.slots import Boxes, Grid, Tensor, Truth, box_iou
+from keras_yolo2.frontend.slots import Boxes, SlotGrid, Tensor, Truth, box_iou
 from keras_yolo2.preprocessing.targets import ASSIGNED
 
 IGNORE_IOU = 0.6
@@ -11,7 +11,7 @@ SCORE_POWER = 0.5
 IOU_POWER = 2.0
 
 
-def candidate_weights(grid: Grid, slots: Tensor, marks: Tensor, score: Tensor, overlap: Tensor) -> Tensor:
+def candidate_weights(grid: SlotGrid, slots: Tensor, marks: Tensor, score: Tensor, overlap: Tensor) -> Tensor:
     """How much each candidate learns its object: 1 for the one that predicts it best, and less for the others.
 
     Args:
@@ -29,7 +29,7 @@ def candidate_weights(grid: Grid, slots: Tensor, marks: Tensor, score: Tensor, o
     return ops.where(marks > ASSIGNED, merit / ops.take(best, objects), ops.cast(marks > 0, "float32"))
 
 
-def no_object_mask(grid: Grid, true_boxes: Tensor, empty: Tensor, most_slots: int = MOST_PAIRS) -> Tensor:
+def no_object_mask(grid: SlotGrid, true_boxes: Tensor, empty: Tensor, most_slots: int = MOST_PAIRS) -> Tensor:
     """The empty slots whose box overlaps no true box by 0.6 or more, as flat zeros and ones like `empty`.
 
     Only the `most_slots` empty slots of a picture with the highest objectness are compared with the true boxes, and

@@ -9,7 +9,7 @@ from keras_yolo2.config import LossName
 from keras_yolo2.frontend.assignment import candidate_weights, no_object_mask, responsible_slots
 from keras_yolo2.frontend.slots import (
     Boxes,
-    Grid,
+    SlotGrid,
     Tensor,
     box_iou,
     centre_penalty,
@@ -57,14 +57,14 @@ class YoloLoss:
 
     def __call__(self, y_true: Tensor, y_pred: Tensor, true_boxes: Tensor, warming: Tensor = 0.0) -> Terms:
         """Both are (batch, rows, columns, anchors, 5 + classes). `warming` is 1 in the warm-up and 0 after it."""
-        grid = Grid(y_pred, self.anchors, self.spans)
+        grid = SlotGrid(y_pred, self.anchors, self.spans)
         targets = ops.reshape(y_true, (-1, y_pred.shape[-1]))
         if self.name == "sum_squared":
             return self._sum_squared(grid, targets)
         terms = self._iou if self.name == "iou" else self._classic
         return terms(grid, targets, true_boxes, warming)
 
-    def _iou(self, grid: Grid, targets: Tensor, true_boxes: Tensor, warming: Tensor) -> Terms:
+    def _iou(self, grid: SlotGrid, targets: Tensor, true_boxes: Tensor, warming: Tensor) -> Terms:
         marks = targets[:, 4]
         slots = ops.nonzero(marks > 0)[0] if self.skips_empty_slots else grid.all_slots()
         truth = read_truth(rows_at(targets, slots))
@@ -95,7 +95,7 @@ class YoloLoss:
             "recall": self._recall(ops.cast(weights >= 1, "float32"), overlap, objectness),
         }
 
-    def _classic(self, grid: Grid, targets: Tensor, true_boxes: Tensor, warming: Tensor) -> Terms:
+    def _classic(self, grid: SlotGrid, targets: Tensor, true_boxes: Tensor, warming: Tensor) -> Terms:
         truth, boxes, priors = read_truth(targets), grid.boxes(grid.all_slots()), grid.priors(grid.all_slots())
         overlap = box_iou(boxes, truth.boxes)
         # In the warm-up, slots with no object aim at their cell's centre and their anchor.
@@ -114,7 +114,7 @@ class YoloLoss:
             "recall": self._recall(truth.present, overlap, grid.objectness),
         }
 
-    def _sum_squared(self, grid: Grid, targets: Tensor) -> Terms:
+    def _sum_squared(self, grid: SlotGrid, targets: Tensor) -> Terms:
         slots = ops.reshape(grid.all_slots(), (-1, len(self.anchors)))  # (cells, anchors)
         boxes, objectness = grid.boxes(slots), rows_at(grid.objectness, slots)
         truth = responsible_slots(boxes, read_truth(rows_at(targets, slots)))

@@ -26,7 +26,7 @@ class Truth(NamedTuple):
     classes: Tensor  # one-hot
 
 
-class Grid:
+class SlotGrid:
     """Reads any slots of a batch's raw output, (batch, rows, columns, anchors, 5 + classes), by their flat indices."""
 
     def __init__(self, y_pred: Tensor, anchors: tuple[Pair, ...], spans: tuple[Pair, ...]) -> None:

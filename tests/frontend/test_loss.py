@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from keras_yolo2.boxes import cxcywh_to_xyxy
 from keras_yolo2.frontend import assignment, loss
 from keras_yolo2.frontend.loss import YoloLoss
-from keras_yolo2.frontend.slots import Boxes, Grid, box_iou, centre_penalty
+from keras_yolo2.frontend.slots import Boxes, SlotGrid, box_iou, centre_penalty
 from keras_yolo2.preprocessing.targets import encode_targets
 from tests.support import REFERENCE, needs_reference
 
@@ -46,7 +46,7 @@ def mask_of(heights, objectness, empty, **options):
     """For one cell whose anchors predict these shares of one true box's height."""
     y_pred = np.zeros((1, 1, 1, len(heights), 6), np.float32)
     y_pred[..., 4] = objectness
-    grid = Grid(tf.constant(y_pred), [(1, height) for height in heights], [(1, 1)] * len(heights))
+    grid = SlotGrid(tf.constant(y_pred), [(1, height) for height in heights], [(1, 1)] * len(heights))
     true_boxes = tf.constant([[[[[[0.5, 0.5, 1, 1]]]]]])
     return assignment.no_object_mask(grid, true_boxes, tf.constant(empty, tf.float32), **options).numpy().tolist()
 
