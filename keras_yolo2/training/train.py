@@ -138,7 +138,7 @@ def run_training(
             features.prepare_validation(parts.valid, batches.cache)
         deadline = started + 60 * settings.minutes * (1 - position.progress) if settings.minutes else None
         windows = sum(len(description.windows(description.scaled_size(picture.size))) for picture in parts.valid)
-        bar = ProgressBar("Compiling", hidden=not is_chief)
+        bar = ProgressBar("Compiling", hidden=not is_chief, logged=True)
         pace = Pace(
             schedule, position, devices, bar, deadline, VALIDATION_COST * windows / batches.batch_size, sets_rate
         )

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 REDRAW_SECONDS = 1 / 3
+LOG_SECONDS = 30
 
 
 def _printable(text: str) -> str:
@@ -43,17 +44,19 @@ def show_scores(rows: Iterable[tuple[str, int, float, float, float, float]]) -> 
 
 
 class ProgressBar:
-    """A bar with the time left, shown only on a terminal or in a notebook."""
+    """A bar with the time left, on a terminal or in a notebook. Elsewhere it is silent, unless `logged`."""
 
-    def __init__(self, text: str, hidden: bool = False) -> None:
+    def __init__(self, text: str, hidden: bool = False, logged: bool = False) -> None:
         self.text = text
-        self.bar: _TerminalBar | _NotebookBar | None = None
+        self.bar: _TerminalBar | _NotebookBar | _LoggedBar | None = None
         if hidden:
             return
         if type(sys.stdout).__module__.startswith("ipykernel"):
             self.bar = _NotebookBar()
         elif sys.stdout.isatty():
             self.bar = _TerminalBar()
+        elif logged:
+            self.bar = _LoggedBar()
 
     def update(self, done: float, total: float | None, text: str | None = None) -> None:
         """With no `total` the bar only shows that work goes on."""
@@ -95,6 +98,24 @@ class _TerminalBar:
 
     def stop(self) -> None:
         self.progress.stop()
+
+
+class _LoggedBar:
+    """A plain line now and then, so that a log or a pipe shows that work goes on."""
+
+    def __init__(self) -> None:
+        self.said_at = math.inf
+
+    def start(self, text: str) -> None:
+        self.said_at = time.monotonic()
+
+    def update(self, done: float, total: float | None, text: str) -> None:
+        if total and time.monotonic() - self.said_at >= LOG_SECONDS:
+            say(f"{done / total:.0%} done. {text}")
+            self.said_at = time.monotonic()
+
+    def stop(self) -> None:
+        pass
 
 
 class _NotebookBar:
