@@ -42,9 +42,10 @@ def next_step(evaluation: Evaluation, description: Description, train: list[Pict
     if evaluation.ap[weakest][0] >= NEARLY_ALL_FOUND:
         return "Nearly every object is found. What would help most: new pictures on which the model fails."
     if steps < LEAST_STEPS or passes < LEAST_PASSES:
+        taken = "one step" if steps == 1 else f"{steps:,} steps"
         line = (
-            f"What would help most: more time. The run took {steps:,} steps and saw each picture {passes:.1f} times, "
-            "so it was still learning. Raise train.max_minutes or train.nb_epochs."
+            f"What would help most: more time. The run took {taken} and saw each picture {passes:.1f} times, "
+            "so it was still learning. Raise --minutes, train.max_minutes or train.nb_epochs."
         )
         return line + _other_backend(confusion, description)
     if evaluation.map50 < NOTHING_LEARNT:
