@@ -12,9 +12,9 @@ import keras
 
 from benchmarks.common import parser, print_table, score_model, timed, write_config
 from keras_yolo2 import train
-from keras_yolo2.config import load_config
 from keras_yolo2.preprocessing.batches import Batches
 from keras_yolo2.training.choices import choose_for_hardware
+from keras_yolo2.training.configure import make_config
 from keras_yolo2.training.devices import Devices, find_devices
 from keras_yolo2.training.feeding import training_batches
 from keras_yolo2.training.plan import make_plan
@@ -28,7 +28,7 @@ def config_file(data: Path, folder: Path, model: dict[str, Any], **settings: Any
 
 def prepare(path: Path, devices: Devices) -> tuple[Trainer, Batches, int]:
     """The trainer, the batches and the number of loader threads that a run would have."""
-    plan = make_plan(load_config(path))
+    plan = make_plan(make_config(path))
     start, modes = plan.fetch_start()
     config = choose_for_hardware(plan.config, devices.hardware, start.description)
     start = replace(start, description=replace(start.description, precision=config.train.precision))

@@ -5,8 +5,8 @@ import time
 import cv2
 
 from benchmarks.common import parser, print_table, write_config
-from keras_yolo2.config import load_config
 from keras_yolo2.preprocessing.batches import Batches
+from keras_yolo2.training.configure import make_config
 from keras_yolo2.training.plan import make_plan
 from keras_yolo2.utils.threads import core_count, map_ahead
 
@@ -21,7 +21,7 @@ def rate(batches: Batches, workers: int) -> float:
 def main() -> None:
     given = parser(__doc__).parse_args()
     train = given.data / "train"
-    config = load_config(
+    config = make_config(
         write_config(given.out / "loader", train / "images", train / "annotations", {"input_size": 416})
     )
     plan = make_plan(config)

@@ -172,7 +172,7 @@ class TrainSettings(Section):
     saved_weights_name: RequiredPath = Path("weights.h5")
     """Where the best model goes. A file already there stays until the run finishes or beats it."""
     max_minutes: Positive | None = None
-    """The whole command ends within this time. With neither this nor nb_epochs, it is 5."""
+    """For the whole command, with its start-up of up to half a minute. With neither this nor nb_epochs, it is 5."""
     nb_epochs: Annotated[int, Field(ge=0)] | None = None
     """Epochs after the warm-up."""
     train_times: Count | None = None
@@ -299,10 +299,6 @@ AnySection = TypeVar("AnySection", bound=Section)
 _STRING = r'("(?:\\.|[^"\\\n])*")'
 _COMMENT = r"(?:#|//)[^\r\n]*|/\*[\s\S]*?\*/"
 _TRAILING_COMMA = r",(?=\s*[}\]])"
-
-
-def load_config(path: Path) -> Config:
-    return parse_section(Config, read_config_json(path), path)
 
 
 def load_model_settings(path: Path) -> ModelSettings:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from keras_yolo2.config import load_config
 from keras_yolo2.preprocessing.batches import Batches
+from keras_yolo2.training.configure import make_config
 from keras_yolo2.training.devices import find_devices
 from keras_yolo2.training.plan import make_plan
 from keras_yolo2.training.trainer import Trainer
@@ -19,7 +19,7 @@ if sys.argv[3:]:
         tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
     )
 devices = find_devices()
-plan = make_plan(load_config(Path(sys.argv[1])))
+plan = make_plan(make_config(Path(sys.argv[1])))
 start, _ = plan.fetch_start()
 batch = Batches(plan.parts.train, start.description, 8, None).batch(0, (devices.worker, devices.workers))
 modes = {layer.name: "tuned" for layer in start.description.layers}  # fixed batch-norm statistics

@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from keras_yolo2.config import load_config, write_schema
+from keras_yolo2.config import write_schema
+from keras_yolo2.training.configure import make_config
 from keras_yolo2.utils.errors import UserError
 from tests.support import ROOT, write
 
@@ -21,6 +22,10 @@ CLEAN = '{"model": {"labels": ["é"]}, "train": {' + PATHS + "}}"
 )
 def test_forms_that_editors_save_read_the_same(tmp_path, content):
     assert load_config(write(tmp_path / "a.json", content)) == load_config(write(tmp_path / "b.json", CLEAN))
+
+
+def load_config(path):
+    return make_config(path, is_config=True)
 
 
 def test_older_spelling(tmp_path):

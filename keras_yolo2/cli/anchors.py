@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from keras_yolo2.config import load_config
+from keras_yolo2.cli.source import source_config
 from keras_yolo2.preprocessing.anchors import fit_anchors, mean_best_iou
 from keras_yolo2.training.object_sizes import sizes_in_cells
 from keras_yolo2.training.plan import make_plan
@@ -10,7 +10,7 @@ from keras_yolo2.utils.terminal import say
 
 
 def run(arguments: Namespace) -> None:
-    config = load_config(arguments.conf)
+    config = source_config(arguments)
     # The grid is the one that a config with anchors gets, whichever they are.
     with_anchors = config.model.model_copy(update={"anchors": config.model.anchors or [1.0, 1.0]})
     plan = make_plan(config.model_copy(update={"model": with_anchors}))

@@ -38,7 +38,9 @@ def build_parser() -> argparse.ArgumentParser:
     ) -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=summary, description=summary, epilog=f"example: yolo2 {name} {example}")
         if config:
-            sub.add_argument("-c", "--conf", "--config", type=Path, default="config.json", help="default: config.json")
+            data = "whatever `init` takes; no config is needed"
+            sub.add_argument("data", type=Path, nargs="?", metavar="DATA", help=data)
+            sub.add_argument("-c", "--conf", "--config", type=Path, help="default, without DATA: config.json")
         if weights:
             model = "a weights file or an exported model"
             if name == "evaluate":
@@ -60,7 +62,7 @@ def build_parser() -> argparse.ArgumentParser:
     sub.add_argument("folder", type=Path, nargs="?", metavar="DATA", help="a folder, data.yaml or annotation file")
 
     sub = command(
-        "check", "Check the data, and show what training would make of it.", "--preview sheet.png", config=True
+        "check", "Check the data, and show what training would make of it.", "my_data --preview sheet.png", config=True
     )
     sub.add_argument("--json", type=Path, metavar="FILE", help="write the boxes as loaded, and the split")
     sub.add_argument("--preview", type=Path, metavar="FILE.png", help="draw a sheet of augmented pictures")
@@ -69,8 +71,6 @@ def build_parser() -> argparse.ArgumentParser:
     sub.add_argument("-a", "--anchors", type=_count, default=5, help="how many; default: 5")
 
     sub = command("train", "Train a detector.", "my_data --minutes 3", config=True)
-    sub.set_defaults(conf=None)  # config.json is the default only without DATA.
-    sub.add_argument("data", type=Path, nargs="?", metavar="DATA", help="whatever `init` takes; no config is needed")
     sub.add_argument("--minutes", type=float, metavar="N", help="the time limit; default: the config's, or 5")
     sub.add_argument("--from", dest="start", type=Path, metavar="WEIGHTS", help="a model to fine-tune")
     sub.add_argument("-o", "--output", type=Path, metavar="WEIGHTS", help="default: the config's, or weights.h5")

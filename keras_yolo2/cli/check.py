@@ -5,7 +5,7 @@ from argparse import Namespace
 
 import numpy as np
 
-from keras_yolo2.config import load_config
+from keras_yolo2.cli.source import source_config, source_path
 from keras_yolo2.preprocessing.batches import Batches
 from keras_yolo2.preprocessing.listing import listing
 from keras_yolo2.training.plan import Plan, make_plan
@@ -19,12 +19,13 @@ PREVIEWED = 16
 
 
 def run(arguments: Namespace) -> None:
-    config = load_config(arguments.conf)
+    config = source_config(arguments)
     for path in (arguments.json, arguments.preview):
-        check_output(path, arguments.conf, *config.annotation_paths)
+        check_output(path, source_path(arguments), *config.annotation_paths)
     plan = make_plan(config)
     if arguments.json:
         write_durably(arguments.json, json.dumps(listing(plan.parts, config)).encode())
+        say(f"Wrote {arguments.json}.")
     summarise(plan)
     if arguments.preview:
         check_output(arguments.preview, *(picture.path for picture in plan.parts.data.pictures))

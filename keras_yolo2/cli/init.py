@@ -17,7 +17,10 @@ from keras_yolo2.utils.terminal import say
 def run(arguments: Namespace) -> None:
     path, folder = Path("config.json"), arguments.folder
     if path.exists():
-        raise UserError(f"{path} exists and is not replaced. Edit it, or run this in another folder.")
+        raise UserError(
+            f"{path} exists and is not replaced. Edit it, or run this in another folder. "
+            "`yolo2 check DATA` and `yolo2 train DATA` need no config."
+        )
     if folder is None:
         folder = Path("examples", "sky")
         if not folder.exists():

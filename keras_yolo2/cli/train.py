@@ -1,29 +1,24 @@
 """`yolo2 train`."""
 
 from argparse import Namespace
-from pathlib import Path
 
 from keras_yolo2.cli.shell import command_line
-from keras_yolo2.training.configure import make_config
+from keras_yolo2.cli.source import source_config, source_path
 from keras_yolo2.training.devices import place_in_cluster
 from keras_yolo2.training.overfit import overfit
 from keras_yolo2.training.train import run_training
-from keras_yolo2.utils.errors import UserError
 from keras_yolo2.utils.files import check_output
 from keras_yolo2.utils.terminal import say
 
 
 def run(arguments: Namespace) -> int:
-    if arguments.data and arguments.conf:
-        raise UserError("Give DATA or -c, and not both: a config names its own data.")
-    source = arguments.data or arguments.conf or Path("config.json")
-    options = {
-        "max_minutes": arguments.minutes,
-        "pretrained_weights": arguments.start,
-        "saved_weights_name": arguments.output,
-    }
-    given = {key: value for key, value in options.items() if value is not None}
-    config = make_config(source, given, is_config=not arguments.data)
+    source = source_path(arguments)
+    config = source_config(
+        arguments,
+        max_minutes=arguments.minutes,
+        pretrained_weights=arguments.start,
+        saved_weights_name=arguments.output,
+    )
     if arguments.overfit:
         return 0 if overfit(config, arguments.started) else 1
 

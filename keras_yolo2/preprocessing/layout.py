@@ -228,7 +228,10 @@ def _nothing_to_train_on(survey: Survey, test: list[Found]) -> UserError:
         return UserError(f"{survey.root} has only a test part, which is never trained on. To use it, give {place}.")
     if survey.errors:
         return next(iter(survey.errors.values()))
-    annotations = find_annotations(survey.root)
+    try:
+        annotations = find_annotations(survey.root)
+    except UserError as error:
+        return UserError(f"{error} Give a folder that holds both the pictures and their annotations.")
     return UserError(f"The {annotations.kind} annotations in {annotations.path} hold no boxes for the pictures there.")
 
 

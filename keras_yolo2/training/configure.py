@@ -17,7 +17,7 @@ from keras_yolo2.utils.terminal import say
 Source = str | PathLike[str] | Mapping[str, Any] | None
 
 
-def make_config(source: Source, settings: Mapping[str, Any], is_config: bool = False) -> Config:
+def make_config(source: Source, settings: Mapping[str, Any] | None = None, is_config: bool = False) -> Config:
     """A config from a file, a dict or a data set, with `settings` in place of its own values.
 
     Args:
@@ -35,7 +35,7 @@ def make_config(source: Source, settings: Mapping[str, Any], is_config: bool = F
         for line in layout.describe():
             say(line)
         name, sections = source, layout.settings()
-    for key, value in settings.items():
+    for key, value in (settings or {}).items():
         sections = _merged(sections, _in_section(key, value))
     return parse_section(Config, sections, name)
 

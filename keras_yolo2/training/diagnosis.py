@@ -9,12 +9,13 @@ import numpy as np
 from keras_yolo2.boxes import xyxy_to_cxcywh
 from keras_yolo2.network.description import Description
 from keras_yolo2.preprocessing.anchors import mean_best_iou
-from keras_yolo2.preprocessing.dataset import Picture
+from keras_yolo2.preprocessing.dataset import Dataset, Picture
 from keras_yolo2.training.choices import LARGEST_AUTO_SIDE, SMALL_OBJECT
 from keras_yolo2.training.object_sizes import needed_side, sizes_in_cells, sizes_in_pixels
 from keras_yolo2.training.plan import Plan
 
 LEAST_PIXELS = 8
+FEW_BOXES = 5  # of a class, where another has ten times as many
 _SAMPLED = 5000  # pictures
 
 
@@ -58,6 +59,13 @@ def advice(plan: Plan, diagnosis: Diagnosis) -> list[str]:
         lines.append(make_room(plan.parts.train, plan.description))
     if diagnosis.anchor_iou < 0.5 and plan.config.model.anchors:
         lines.append('The anchors fit poorly. Set "anchors": [] under "model" to fit them to the data.')
+    labels = plan.description.labels
+    counts = Dataset(plan.parts.train, labels).counts()
+    rare = [label for label, count in zip(labels, counts, strict=True) if 0 < count < FEW_BOXES]
+    if rare and max(counts) >= 10 * FEW_BOXES:
+        lines.append(
+            f"Too few boxes to learn from: {', '.join(rare)}. Label more, or correct the name if it is a slip."
+        )
     return lines
 
 

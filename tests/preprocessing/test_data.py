@@ -191,6 +191,29 @@ def test_check_suggests_tiles_for_small_objects_and_draws_a_preview(tmp_path, yo
     assert read_picture(tmp_path / "sheet.png").std() > 10
 
 
+def test_check_and_anchors_take_a_data_folder_in_place_of_a_config(data, tmp_path, yolo2):
+    checked = yolo2("check", data, "--json", tmp_path / "boxes.json")
+    split = json.loads((tmp_path / "boxes.json").read_text())["split"]
+    assert len(split["train"] + split["valid"]) == len(list((data / "images").iterdir()))
+    assert f"Wrote {tmp_path / 'boxes.json'}." in checked.out
+    assert "average IOU for 2 anchors" in yolo2("anchors", data, "-a", 2).out
+    assert "not both" in yolo2("check", data, "-c", write_config(tmp_path, data)).err
+
+
+def test_a_folder_of_pictures_alone_is_refused_with_the_cure(data, yolo2):
+    assert "both the pictures and their annotations" in yolo2("check", data / "images").err
+
+
+@pytest.mark.parametrize(("common", "is_named"), [(10, True), (2, False)])
+def test_check_names_a_class_that_is_far_rarer_than_another(tmp_path, yolo2, common, is_named):
+    for number in range(10):
+        write_noise(tmp_path / "images" / f"{number}.jpg", (640, 64), number)
+        boxes = [("pawn", 60 * place, 0, 60 * place + 50, 30) for place in range(common)]
+        slips = [("pwan", 0, 32, 50, 62)] if number < 3 else []
+        write(tmp_path / "annotations" / f"{number}.xml", voc_xml(boxes + slips))
+    assert ("Too few boxes to learn from: pwan." in yolo2("check", tmp_path).out) == is_named
+
+
 def test_anchors_are_seeded_and_follow_the_backends_grid(tmp_path, data, yolo2):
     def anchors(backend):
         config = write_config(tmp_path, data, {"backend": backend})

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from keras_yolo2.config import load_config
 from keras_yolo2.preprocessing.naming import part_of
 from keras_yolo2.preprocessing.parts import load_parts
+from keras_yolo2.training.configure import make_config
 from tests.preprocessing.sets import (
     coco,
     createml,
@@ -37,7 +37,7 @@ def taken(yolo2):
     def run(path="d", warning=""):
         result = yolo2("init", path)
         assert (result.status, result.err.partition(", left out")[0]) == (0, warning)
-        parts = load_parts(load_config(Path("config.json")))
+        parts = load_parts(make_config(Path("config.json")))
         assert not any("Visualization" in str(picture.path) for picture in parts.train)
         return stems(parts.train), stems(parts.valid)
 
@@ -275,7 +275,7 @@ def test_names_may_repeat_between_the_subsets_of_a_cvat_project(taken):
     images = image.format("Test", 2) + image.format("Train", 0) + image.format("Validation", 1)
     write(D / "annotations.xml", f"<annotations>{images}</annotations>")
     taken()
-    parts = load_parts(load_config(Path("config.json")))
+    parts = load_parts(make_config(Path("config.json")))
     assert [picture.xyxy[:, 0].tolist() for picture in parts.train + parts.valid] == [[0], [1]]
 
 
