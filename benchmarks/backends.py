@@ -16,7 +16,7 @@ def measure(name: str, data: Path, out: Path, minutes: float, scratch: bool) -> 
     images = [read_picture(path) for path in find_pictures(data / "test" / "images")[:10]]
     description = detector.description
     return (
-        name, "ImageNet" if (BACKENDS[name].timm or name == "MobileNet") and not scratch else "random",
+        name, "pretrained" if (BACKENDS[name].timm or name == "MobileNet") and not scratch else "random",
         f"{description.weight_count / 1e6:.1f} M", "{1}x{0}".format(*description.input_size),
         f"{result['pictures'] / result['seconds']:.0f}", f"{median_milliseconds(detector, images):.1f}",
         f"{result['mAP50']:.1f}", f"{result['mAP50-95']:.1f}", f"{result['megabytes'] / 1024:.1f}",
@@ -27,7 +27,7 @@ def main() -> None:
     options = parser(__doc__)
     options.add_argument("--backends", nargs="+", default=list(BACKENDS))
     options.add_argument("--scratch", nargs="*", default=[], help="backends whose ImageNet weights are out of reach")
-    options.add_argument("--minutes", type=float, default=5)
+    options.add_argument("--minutes", type=float, default=2)
     given = options.parse_args()
     headers = (
         "Backend",
