@@ -1,4 +1,4 @@
-"""An end-to-end export on ONNX Runtime alone: python detect.py model.onnx photo.jpg"""
+"""An end-to-end export on ONNX Runtime alone: python detect.py detector.onnx photo.jpg"""
 
 import json
 import sys

@@ -41,7 +41,7 @@ def assert_same(found, expected, pixels):
 
 @pytest.fixture(scope="module")
 def onnx_file(tmp_path_factory):
-    path = tmp_path_factory.mktemp("end_to_end") / "model.onnx"
+    path = tmp_path_factory.mktemp("end_to_end") / "detector.onnx"
     export(WEIGHTS, "onnx", path, end_to_end=True)
     cv2.imwrite(str(path.with_name("photo.jpg")), IMAGE, [cv2.IMWRITE_JPEG_QUALITY, 98])
     return path
@@ -114,7 +114,7 @@ def parsed(text):
 
 
 def test_the_python_example(onnx_file):
-    command = [sys.executable, EXAMPLES / "detect.py", "model.onnx", "photo.jpg"]
+    command = [sys.executable, EXAMPLES / "detect.py", "detector.onnx", "photo.jpg"]
     assert_found(parsed(subprocess.check_output(command, cwd=onnx_file.parent, text=True)), tolerance=8)
 
 
