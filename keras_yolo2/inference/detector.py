@@ -14,6 +14,7 @@ from keras_yolo2.inference.engines import Engine, open_model
 from keras_yolo2.inference.tiling import merge_tiles
 from keras_yolo2.network.description import Description, Weights
 from keras_yolo2.network.windows import FILL, Window
+from keras_yolo2.utils.errors import UserError
 from keras_yolo2.utils.pictures import PictureSource, Size, resize, to_bgr
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ class Detector:
             weights = open_model(source, engine, Path(config) if config else None, streams)
         self.description, self.engine = weights
         self.labels = self.description.labels
-        self.threshold = self.description.score_threshold if threshold is None else threshold
+        self.threshold = self.description.score_threshold if threshold is None else _checked(threshold)
 
     @overload
     def __call__(self, image: PictureSource, threshold: float | None = None) -> Detections: ...
@@ -89,7 +90,7 @@ class Detector:
 
     def detect_scaled(self, scaled: np.ndarray, size: Size, threshold: float | None = None) -> Detections:
         """For a picture of `size` that is already at `description.scaled_size(size)`."""
-        threshold = self.threshold if threshold is None else threshold
+        threshold = self.threshold if threshold is None else _checked(threshold)
         height, width = scaled.shape[:2]
         windows = self.description.windows((width, height))
         parts = [self._detect_window(scaled, window, threshold) for window in windows]
@@ -106,6 +107,12 @@ class Detector:
         netout = self.engine(network_input(scaled, window, self.description))[0]
         found = window_boxes(netout, self.description, threshold)
         return found._replace(xyxy=found.xyxy + np.array(window[:2] * 2, np.float32))
+
+
+def _checked(threshold: float) -> float:
+    if not 0 <= threshold <= 1:
+        raise UserError(f"The threshold {threshold} is not between 0 and 1.")
+    return threshold
 
 
 def network_input(scaled: np.ndarray, window: Window, description: Description) -> np.ndarray:

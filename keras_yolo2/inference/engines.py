@@ -188,7 +188,10 @@ def _open_litert(path: Path) -> tuple[Description, Engine]:
 
 
 def _open_savedmodel(path: Path) -> tuple[Description, Engine]:
-    description = parse_description(read_text(path / "assets.extra" / DESCRIPTION_FILE))
+    description_file = path / "assets.extra" / DESCRIPTION_FILE
+    if not description_file.exists():
+        raise UserError(f"{path} is a folder, but not a SavedModel from `yolo2 export`. Give a weights file.")
+    description = parse_description(read_text(description_file))
     load_keras()
     import tensorflow as tf
 

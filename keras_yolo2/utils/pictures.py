@@ -35,6 +35,8 @@ def to_bgr(source: PictureSource) -> np.ndarray:
     if isinstance(source, np.ndarray):
         return array_to_bgr(source)
     if isinstance(source, str | PathLike):
+        if Path(source).is_dir():
+            raise UserError(f"{source} is a folder. Give a picture, or a list of pictures.")
         return read_picture(Path(source))
     if isinstance(source, bytes | bytearray | memoryview):
         return _decode(bytes(source), None, "The given bytes")[0]

@@ -25,6 +25,21 @@ from tests.support import BOXES, IMAGE, ROOT, assert_found, picture, random_mode
 STORED_MODEL = ROOT / "tests" / "format_1" / "runs" / "run" / "best.h5"
 
 
+@pytest.mark.parametrize("threshold", [50, -0.1, float("nan")])
+def test_an_impossible_threshold_is_refused(threshold):
+    with pytest.raises(UserError, match="between 0 and 1"):
+        Detector(random_model(), "onnx", threshold=threshold)
+    with pytest.raises(UserError, match="between 0 and 1"):
+        Detector(random_model(), "onnx")(IMAGE, threshold)
+
+
+def test_a_folder_is_neither_weights_nor_a_picture(tmp_path):
+    with pytest.raises(UserError, match="Give a weights file"):
+        Detector(tmp_path)
+    with pytest.raises(UserError, match="a list of pictures"):
+        Detector(random_model(), "onnx")(tmp_path)
+
+
 @pytest.mark.parametrize("engine", ["auto", "keras", "onnx", "opencv", "openvino"])
 def test_every_engine_finds_the_objects(trained, engine):
     assert_found(Detector(trained.weights, engine)(IMAGE))
