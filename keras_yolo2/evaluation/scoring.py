@@ -21,7 +21,9 @@ def evaluate_folder(detector: Detector, images: Path, annotations: Path) -> Eval
     """Load a test set and score the detector on it."""
     [pictures] = load_test_sets(images, annotations, [detector])
     if learnt := sum(learnt_pictures(detector, pictures)):
-        log.warning("The model was trained on %d of these pictures, so new ones will score lower.", learnt)
+        log.warning(
+            "The model was trained on %d of these pictures or on near copies, so new ones may score lower.", learnt
+        )
     return evaluate(detector, pictures)
 
 
