@@ -72,6 +72,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     sub = command("train", "Train a detector.", "my_data --minutes 3", config=True)
     sub.add_argument("--minutes", type=float, metavar="N", help="the time limit; default: the config's, or 5")
+    sub.add_argument("--epochs", type=int, metavar="N", help="a limit in epochs; a time limit that is set still holds")
     sub.add_argument("--from", dest="start", type=Path, metavar="WEIGHTS", help="a model to fine-tune")
     sub.add_argument("-o", "--output", type=Path, metavar="WEIGHTS", help="default: the config's, or weights.h5")
     mode = sub.add_mutually_exclusive_group()

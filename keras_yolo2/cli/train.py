@@ -16,6 +16,7 @@ def run(arguments: Namespace) -> int:
     config = source_config(
         arguments,
         max_minutes=arguments.minutes,
+        nb_epochs=arguments.epochs,
         pretrained_weights=arguments.start,
         saved_weights_name=arguments.output,
     )

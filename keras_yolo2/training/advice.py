@@ -45,7 +45,7 @@ def next_step(evaluation: Evaluation, description: Description, train: list[Pict
         taken = "one step" if steps == 1 else f"{steps:,} steps"
         line = (
             f"What would help most: more time. The run took {taken} and saw each picture {passes:.1f} times, "
-            "so it was still learning. Raise --minutes, train.max_minutes or train.nb_epochs."
+            "so it was still learning. Raise --minutes or --epochs (max_minutes or nb_epochs in a config)."
         )
         return line + _other_backend(confusion, description)
     if evaluation.map50 < NOTHING_LEARNT:

@@ -45,6 +45,11 @@ def test_the_command_needs_no_config(data, yolo2):
     assert "not both" in yolo2("train", data, "-c", "config.json").err
 
 
+def test_the_command_takes_a_number_of_epochs(data, yolo2):
+    done = yolo2("train", data, "--epochs", 2, "--from", GOOD)
+    assert (done.status, done.out.count("\nEpoch ")) == (0, 2)
+
+
 def test_callbacks_see_the_scores_and_a_keras_optimiser_trains(data):
     optimizer, rates = keras.optimizers.AdamW(1e-4), []
     callbacks = [
