@@ -39,7 +39,9 @@ def _preview(plan: Plan) -> np.ndarray:
     chosen = np.resize(rng.permutation(len(batches.samples)), PREVIEWED).tolist()
     panels = []
     for rgb, (xyxy, class_id, ignored) in zip(*batches.render(chosen, rng, description.input_size), strict=True):
-        captions = [() if skip else (description.labels[c],) for c, skip in zip(class_id, ignored, strict=True)]
+        # One box of each class has its name, so that a crowd stays visible. The colour tells the others.
+        named = {c: row for row, c in enumerate(class_id) if not ignored[row]}
+        captions = [(description.labels[c],) if named.get(c) == row else () for row, c in enumerate(class_id)]
         colours = [IGNORED_COLOUR if skip else class_colour(c) for c, skip in zip(class_id, ignored, strict=True)]
         panels.append(draw_boxes(np.ascontiguousarray(rgb[..., ::-1]), xyxy, captions, colours))
     return contact_sheet(panels, 4)

@@ -8,11 +8,17 @@ from keras_yolo2.config import Config
 from keras_yolo2.training.configure import make_config
 from keras_yolo2.utils.errors import UserError
 
+DEFAULT_CONFIG = Path("config.json")
+
 
 def source_path(arguments: Namespace) -> Path:
     if arguments.data and arguments.conf:
         raise UserError("Give DATA or -c, and not both: a config names its own data.")
-    return arguments.data or arguments.conf or Path("config.json")
+    if given := arguments.data or arguments.conf:
+        return given
+    if not DEFAULT_CONFIG.exists():
+        raise UserError(f"There is no {DEFAULT_CONFIG} here. Give a data folder, or a config after -c.")
+    return DEFAULT_CONFIG
 
 
 def source_config(arguments: Namespace, **settings: Any) -> Config:

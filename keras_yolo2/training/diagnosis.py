@@ -16,6 +16,7 @@ from keras_yolo2.training.plan import Plan
 
 LEAST_PIXELS = 8
 FEW_BOXES = 5  # of a class, where another has ten times as many
+_RARE_SHOWN = 5
 _SAMPLED = 5000  # pictures
 
 
@@ -59,14 +60,21 @@ def advice(plan: Plan, diagnosis: Diagnosis) -> list[str]:
         lines.append(make_room(plan.parts.train, plan.description))
     if diagnosis.anchor_iou < 0.5 and plan.config.model.anchors:
         lines.append('The anchors fit poorly. Set "anchors": [] under "model" to fit them to the data.')
-    labels = plan.description.labels
-    counts = Dataset(plan.parts.train, labels).counts()
-    rare = [label for label, count in zip(labels, counts, strict=True) if 0 < count < FEW_BOXES]
-    if rare and max(counts) >= 10 * FEW_BOXES:
-        lines.append(
-            f"Too few boxes to learn from: {', '.join(rare)}. Label more, or correct the name if it is a slip."
-        )
-    return lines
+    return lines + _rare_classes(plan.parts.train, plan.description.labels)
+
+
+def _rare_classes(pictures: list[Picture], labels: tuple[str, ...]) -> list[str]:
+    """They are often slips in typing, so each comes with a picture to look at."""
+    counts = Dataset(pictures, labels).counts()
+    rare = np.flatnonzero((counts > 0) & (counts < FEW_BOXES))
+    if not len(rare) or counts.max() < 10 * FEW_BOXES:
+        return []
+    names = []
+    for class_id in rare[:_RARE_SHOWN]:
+        example = next(picture for picture in pictures if class_id in picture.class_id)
+        names.append(f"{labels[class_id]} (in {example.path.name})")
+    more = f" and {len(rare) - _RARE_SHOWN} more" if len(rare) > _RARE_SHOWN else ""
+    return [f"Too few boxes to learn from: {', '.join(names)}{more}. Label more, or correct the name if it is a slip."]
 
 
 def make_room(pictures: list[Picture], description: Description) -> str:

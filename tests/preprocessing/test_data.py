@@ -1,6 +1,7 @@
 import contextlib
 import io
 import json
+import re
 import shutil
 import struct
 import unicodedata
@@ -204,6 +205,11 @@ def test_a_folder_of_pictures_alone_is_refused_with_the_cure(data, yolo2):
     assert "both the pictures and their annotations" in yolo2("check", data / "images").err
 
 
+def test_with_neither_data_nor_a_config_both_are_offered(tmp_path, monkeypatch, yolo2):
+    monkeypatch.chdir(tmp_path)
+    assert "Give a data folder, or a config" in yolo2("check").err
+
+
 @pytest.mark.parametrize(("common", "is_named"), [(10, True), (2, False)])
 def test_check_names_a_class_that_is_far_rarer_than_another(tmp_path, yolo2, common, is_named):
     for number in range(10):
@@ -211,7 +217,8 @@ def test_check_names_a_class_that_is_far_rarer_than_another(tmp_path, yolo2, com
         boxes = [("pawn", 60 * place, 0, 60 * place + 50, 30) for place in range(common)]
         slips = [("pwan", 0, 32, 50, 62)] if number < 3 else []
         write(tmp_path / "annotations" / f"{number}.xml", voc_xml(boxes + slips))
-    assert ("Too few boxes to learn from: pwan." in yolo2("check", tmp_path).out) == is_named
+    line = re.search(r"Too few boxes to learn from: pwan \(in [012]\.jpg\)\.", yolo2("check", tmp_path).out)
+    assert bool(line) == is_named
 
 
 def test_anchors_are_seeded_and_follow_the_backends_grid(tmp_path, data, yolo2):
