@@ -23,6 +23,7 @@ from keras_yolo2.utils.terminal import ProgressBar
 CLOSING_SECONDS = 4.0  # for the report, and for the process to end
 SAVE_SECONDS = 60.0
 TIMED_STEPS = 15
+LEAST_TIMED_STEPS = 3  # The median of fewer may be a pause.
 
 
 class Diverged(ArithmeticError):
@@ -116,7 +117,8 @@ class Pace(keras.callbacks.Callback):
             self._recent_seconds.append((now - self._last_time) / self.steps_between_updates)
         self._last_time = now
         # The median, since progress never goes back: one pause, as at a new input size, must not end the run.
-        step_seconds = statistics.median_low(self._recent_seconds or [0])
+        is_timed = len(self._recent_seconds) >= LEAST_TIMED_STEPS
+        step_seconds = statistics.median_low(self._recent_seconds) if is_timed else 0
         validation_seconds = self._validation_seconds or 1 + self.validation_steps * step_seconds
         last_steps_seconds = 2 * self.steps_between_updates * step_seconds
         end = self.deadline - CLOSING_SECONDS - 1.5 * validation_seconds - last_steps_seconds
