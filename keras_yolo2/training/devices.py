@@ -8,7 +8,7 @@ import json
 import logging
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
@@ -64,6 +64,10 @@ class Devices:
     def feed(self, batches: Iterator[Batch], any_size: bool) -> Any:
         """What `fit` takes, for this machine's share of each batch."""
         return (batch for batch in batches)  # Keras wants a true generator.
+
+    def train_function(self, train_step: Callable[..., Any], feed: Any) -> Callable[..., Any] | None:
+        """What `fit` runs for each step of `feed`, where Keras's own would be slower."""
+        return None
 
     def explain_failure(self, error: Exception) -> str | None:
         """A cure for the failures of hardware. Each backend has its own exception types, so they are told by name."""
@@ -137,6 +141,13 @@ class TensorFlowDevices(Devices):
         # Each machine makes only its own share, so nothing is sharded again.
         per_replica = len(images) * self.workers // self.hardware.replicas
         return self.strategy.distribute_datasets_from_function(lambda _: dataset.rebatch(per_replica, True))
+
+    def train_function(self, train_step: Callable[..., Any], feed: Any) -> Callable[..., Any] | None:
+        """Keras's own traces again when the number of boxes or the input size first changes, for seconds each time."""
+        if self.strategy:
+            return None
+        traced = self.tf.function(train_step, input_signature=[feed.element_spec], autograph=False)
+        return lambda iterator: traced(next(iterator))
 
 
 def _cpu_has_bfloat16() -> bool:

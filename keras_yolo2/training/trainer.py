@@ -145,6 +145,8 @@ class Trainer(keras.Model):
                 raise
 
         feed = self.devices.feed(watched(), self.any_size)  # It has to outlive the iterator that is collected below.
+        if not self.jit_compile:
+            self.train_function = self.devices.train_function(self.train_step, feed)
         try:
             return self.fit(
                 feed,

@@ -13,6 +13,8 @@ import pytest
 from keras_yolo2 import YOLO, Detector, UserError, parse_annotation, train
 from keras_yolo2.original.annotations import to_pictures
 from keras_yolo2.preprocessing.copies import is_learnt
+from keras_yolo2.training.schedule import Schedule
+from keras_yolo2.training.trainer import Trainer
 from keras_yolo2.utils.terminal import ProgressBar
 from keras_yolo2.weights.native import read_native
 from tests.backend.test_keras_extractors import pyramid
@@ -48,6 +50,19 @@ def test_the_command_needs_no_config(data, yolo2):
 def test_the_command_takes_a_number_of_epochs(data, yolo2):
     done = yolo2("train", data, "--epochs", 2, "--from", GOOD)
     assert (done.status, done.out.count("\nEpoch ")) == (0, 2)
+
+
+def test_the_step_is_traced_once_though_the_input_size_changes(data, monkeypatch):
+    traced, train_step = [], Trainer.train_step
+
+    def counted(trainer, batch):
+        traced.append(batch)
+        return train_step(trainer, batch)
+
+    monkeypatch.setattr(Trainer, "train_step", counted)
+    monkeypatch.setattr(Schedule, "input_size", lambda _, step, progress: (96, 96 + 32 * (step % 2)))
+    train(data, backend=SMALL, input_size=[96, 128], nb_epochs=1, multi_scale=True, max_box_per_image=1)
+    assert len(traced) == 1
 
 
 def test_callbacks_see_the_scores_and_a_keras_optimiser_trains(data):
